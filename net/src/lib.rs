@@ -1,0 +1,33 @@
+//! Sockets and servers for the [`ringfence`] runtime.
+//!
+//! Every call can be cancelled, and none loses a byte or a connection when it is.
+//!
+//! ```
+//! use ringfence::{buf::Pool, time::timeout};
+//! use ringfence_net::TcpStream;
+//! use std::{io, time::Duration};
+//!
+//! async fn echo(stream: TcpStream, pool: Pool<'_>) -> io::Result<()> {
+//!     while let Some(buf) = timeout(Duration::from_secs(5), stream.recv(pool)).await? {
+//!         stream.send_all(buf).await?;
+//!     }
+//!     Ok(())
+//! }
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod stream;
+
+mod resolve;
+
+mod tcp;
+
+mod copy;
+
+mod serve;
+
+pub use copy::{Copied, CopyError, copy_both_ways};
+pub use resolve::ToSocketAddrs;
+pub use serve::accept_loop;
+pub use tcp::{SharedPort, TcpListener, TcpOptions, TcpStream};

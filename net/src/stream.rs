@@ -1,0 +1,109 @@
+//! What every kind of byte stream can do.
+
+/// Gives a type whose field `socket` is a stream socket the calls of a byte stream.
+macro_rules! stream_calls {
+    ($stream:ident) => {
+        impl $stream {
+            /// Receives the next bytes, or `None` once the peer has finished sending.
+            ///
+            /// # Cancellation
+            /// Bytes that arrive while this is being cancelled are returned, or kept for the next call.
+            #[inline]
+            pub fn recv<'s>(
+                &self,
+                pool: ringfence::buf::Pool<'s>,
+            ) -> impl Future<Output = std::io::Result<Option<ringfence::buf::Buf<'s>>>> {
+                self.socket.recv(pool)
+            }
+
+            /// Receives exactly `len` bytes, as one buffer of any size. Memory is taken as they
+            /// arrive, so bound a `len` that comes from the peer.
+            ///
+            /// # Errors
+            /// `UnexpectedEof` if the stream ends first. The bytes that did come are kept.
+            ///
+            /// # Cancellation
+            /// The bytes that have arrived are kept for the next call.
+            pub fn read_exact<'s>(
+                &self,
+                pool: ringfence::buf::Pool<'s>,
+                len: usize,
+            ) -> impl Future<Output = std::io::Result<ringfence::buf::Buf<'s>>> {
+                self.socket.read_exact(pool, len)
+            }
+
+            /// Puts a copy of `bytes` in front of what has yet to be read: what a parser did not
+            /// need, or the unread bytes from `into_std`.
+            pub fn unread(&self, bytes: &[u8]) {
+                self.socket.unread(bytes);
+            }
+
+            /// Sends all of `buf`, after any sends that were begun earlier.
+            ///
+            /// # Cancellation
+            /// Once this or its scope has returned, nothing more goes out and
+            /// [`bytes_sent`](Self::bytes_sent) is exact. If only a part went out, further sends fail
+            /// until [`take_unsent`](Self::take_unsent) is called. What the peer has seen cannot be undone.
+            #[inline]
+            pub fn send_all<'s>(
+                &self,
+                buf: impl Into<ringfence::buf::Buf<'s>>,
+            ) -> impl Future<Output = std::io::Result<()>> {
+                self.socket.send_all(buf.into())
+            }
+
+            /// Sends several buffers as one [`send_all`](Self::send_all), without joining them first.
+            ///
+            /// # Cancellation
+            /// As for `send_all`.
+            pub fn send_vectored<'s>(
+                &self,
+                bufs: impl IntoIterator<Item: Into<ringfence::buf::Buf<'s>>>,
+            ) -> impl Future<Output = std::io::Result<()>> {
+                self.socket.send_vectored(bufs.into_iter().map(Into::into))
+            }
+
+            /// Closes one direction or both. The writing one closes after earlier sends.
+            ///
+            /// # Cancellation
+            /// Closing is not refused, but waiting for earlier sends is a wait.
+            pub fn shutdown(
+                &self,
+                how: std::net::Shutdown,
+            ) -> impl Future<Output = std::io::Result<()>> {
+                self.socket.shutdown(how)
+            }
+
+            /// How many bytes the kernel has taken from sends.
+            pub fn bytes_sent(&self) -> u64 {
+                self.socket.bytes_sent()
+            }
+
+            /// The rest of a send that stopped half-way, if there is one. Taking it allows sends again.
+            pub fn take_unsent(&self) -> Option<Vec<u8>> {
+                self.socket.take_unsent()
+            }
+
+            /// Whether a send or a receive has ever been cancelled, refused or dropped while it
+            /// waited. No byte was lost, but an exchange may be half done, so a connection pool
+            /// should not reuse the stream.
+            pub fn was_interrupted(&self) -> bool {
+                self.socket.was_interrupted()
+            }
+        }
+
+        impl AsRef<ringfence::io::Socket> for $stream {
+            fn as_ref(&self) -> &ringfence::io::Socket {
+                &self.socket
+            }
+        }
+
+        impl From<$stream> for ringfence::io::Socket {
+            fn from(stream: $stream) -> ringfence::io::Socket {
+                stream.socket
+            }
+        }
+    };
+}
+
+pub(crate) use stream_calls;

@@ -1,0 +1,110 @@
+//! Listening, on one core or on all.
+
+use super::{TcpOptions, TcpStream, ip};
+use ringfence::io::Socket;
+use socket2::SockRef;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::{Mutex, PoisonError};
+use std::{io, net};
+
+/// A TCP socket that listens for connections.
+#[derive(Debug)]
+pub struct TcpListener {
+    pub(super) socket: Socket,
+}
+
+impl TcpListener {
+    /// Listens on `addr`. With port 0, [`local_addr`](Self::local_addr) tells which was chosen.
+    pub fn bind(addr: SocketAddr) -> io::Result<TcpListener> {
+        TcpOptions::new().bind(addr)
+    }
+
+    /// Takes over a listening socket.
+    pub fn from_std(listener: net::TcpListener) -> io::Result<TcpListener> {
+        Ok(TcpListener { socket: Socket::from_fd(listener.into())? })
+    }
+
+    /// Gives up the socket, with the connections that it had accepted and not handed out. All are
+    /// in blocking mode.
+    ///
+    /// # Cancellation
+    /// It is not refused. Dropping the future closes them.
+    pub async fn into_std(self) -> io::Result<(net::TcpListener, Vec<net::TcpStream>)> {
+        let parts = self.socket.into_parts().await?;
+        Ok((parts.fd.into(), parts.connections.into_iter().map(Into::into).collect()))
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        ip(self.socket.local_addr()?)
+    }
+
+    /// Takes the next connection, with its peer's address.
+    ///
+    /// # Cancellation
+    /// A connection that arrives while this is being cancelled is returned, or kept for the next call.
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        let (socket, peer) = self.socket.accept().await?;
+        Ok((TcpStream { socket }, ip(peer)?))
+    }
+}
+
+impl AsRef<Socket> for TcpListener {
+    fn as_ref(&self) -> &Socket {
+        &self.socket
+    }
+}
+
+/// A port on which every core has a listener of its own, and the kernel spreads the connections.
+///
+/// Binding it fails with `AddrInUse` if another server has the port, though it uses `SO_REUSEPORT`.
+/// (A program of the same user that sets that option itself can still join.) It is `Send + Sync`,
+/// and does not exist in the simulator.
+#[derive(Debug)]
+pub struct SharedPort {
+    options: TcpOptions,
+    addr: SocketAddr,
+    /// The listener that claimed the port, until a core takes it.
+    first: Mutex<Option<OwnedFd>>,
+}
+
+impl SharedPort {
+    /// Claims `addr` and starts listening. With port 0, all cores share the one that is chosen.
+    pub fn bind(addr: SocketAddr) -> io::Result<SharedPort> {
+        TcpOptions::new().bind_shared(addr)
+    }
+
+    pub(super) fn new(options: TcpOptions, addr: SocketAddr) -> io::Result<SharedPort> {
+        // The port is claimed alone and only then opened to others, so that of two servers which
+        // start together exactly one gets it.
+        let first = options.listen(addr, false)?;
+        let unsupported = || {
+            io::Error::new(
+                io::ErrorKind::Unsupported,
+                "the simulator has one core: use `TcpListener`",
+            )
+        };
+        let fd = first.socket.fd().ok_or_else(unsupported)?;
+        SockRef::from(&fd).set_reuse_port(true)?;
+        Ok(SharedPort {
+            options,
+            addr: first.local_addr()?,
+            first: Mutex::new(Some(fd.try_clone_to_owned()?)),
+        })
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.addr
+    }
+
+    /// A listener for the calling core. Each must be accepted from, since each gets its share.
+    pub fn listener(&self) -> io::Result<TcpListener> {
+        let first = self.first.lock().unwrap_or_else(PoisonError::into_inner).take();
+        first.map_or_else(
+            || self.options.listen(self.addr, true),
+            |fd| TcpListener::from_std(fd.into()),
+        )
+    }
+}

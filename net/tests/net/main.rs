@@ -1,0 +1,3 @@
+//! The contract of `ringfence-net`.
+
+mod tcp;

@@ -1,0 +1,296 @@
+//! A core's state, and which of its nodes is being polled.
+
+mod waker;
+
+use crate::driver::{Clock, Driver};
+use crate::error::Cancelled;
+use crate::inbox::{Mailroom, Message};
+use crate::memory::Arena;
+use crate::report::{Hook, Report, ReportKind};
+use crate::tree::{Deferred, NodeId, PATIENCE, Tree, Verdict};
+use std::cell::{Cell, Ref, RefCell};
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+/// Waits that a task may begin in one poll before it has to yield.
+const BUDGET: u8 = 128;
+
+thread_local! {
+    // Without a destructor, so that it works while other thread-locals are being destroyed. It is
+    // empty again by the end of every `block_on`.
+    static CURRENT: ManuallyDrop<RefCell<Option<Rc<Core>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+}
+
+/// What is known about the poll in progress.
+#[derive(Clone, Copy)]
+struct Frame {
+    node: NodeId,
+    budget: u8,
+    refusals: u8,
+    /// It was made to yield for swallowing `Cancelled`.
+    swallowing: bool,
+    /// A cancelled scope inside it is still joining.
+    inner: bool,
+}
+
+impl Frame {
+    #[inline]
+    fn new(node: NodeId) -> Frame {
+        Frame { node, budget: BUDGET, refusals: 0, swallowing: false, inner: false }
+    }
+}
+
+/// Everything that one runtime's futures share. They keep it alive, even past the runtime.
+pub(crate) struct Core {
+    /// The bits that name this core in its wakers.
+    waker_bits: u64,
+    tree: RefCell<Tree>,
+    /// This and the mailroom are `None` once the runtime has been dropped.
+    driver: RefCell<Option<Driver>>,
+    mailroom: RefCell<Option<Mailroom>>,
+    frame: Cell<Frame>,
+    /// Counts down with every poll. At 0 the driver gets a turn, though tasks are ready.
+    pub(crate) polls_left: Cell<u32>,
+    pub(crate) clock: Clock,
+    pub(crate) arena: Rc<Arena>,
+    hook: Option<Hook>,
+}
+
+impl Core {
+    pub(crate) fn new(driver: Driver, mailroom: Mailroom, hook: Option<Hook>) -> Rc<Core> {
+        Rc::new(Core {
+            waker_bits: waker::core_bits(mailroom.id()),
+            tree: RefCell::new(Tree::new(driver.clock().clone())),
+            frame: Cell::new(Frame::new(NodeId::ROOT)),
+            polls_left: Cell::new(0),
+            clock: driver.clock().clone(),
+            arena: driver.arena().clone(),
+            mailroom: RefCell::new(Some(mailroom)),
+            driver: RefCell::new(Some(driver)),
+            hook,
+        })
+    }
+
+    /// Makes this the thread's current core until the guard is dropped.
+    pub(crate) fn enter(self: &Rc<Self>) -> impl Drop {
+        struct Entered;
+        impl Drop for Entered {
+            fn drop(&mut self) {
+                CURRENT.with(|current| current.take());
+            }
+        }
+        assert!(
+            Core::try_current().is_none(),
+            "`block_on` was called inside a ringfence runtime: await the future instead"
+        );
+        CURRENT.with(|current| current.replace(Some(self.clone())));
+        Entered
+    }
+
+    #[inline]
+    pub(crate) fn try_current() -> Option<Rc<Core>> {
+        CURRENT.with(|current| current.borrow().clone())
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(crate) fn current() -> Rc<Core> {
+        Core::try_current()
+            .expect("no ringfence runtime is running on this thread: use `Runtime::block_on`")
+    }
+
+    #[inline]
+    pub(crate) fn is_current(&self) -> bool {
+        CURRENT.with(|current| {
+            current.borrow().as_deref().is_some_and(|core| std::ptr::eq(core, self))
+        })
+    }
+
+    #[inline]
+    pub(crate) fn assert_current(&self) {
+        assert!(
+            self.is_current(),
+            "this belongs to a ringfence runtime other than the one, if any, that is running"
+        );
+    }
+
+    /// Works on the tree, and afterwards runs the user code that the work called for.
+    #[inline]
+    pub(crate) fn tree<T>(&self, work: impl FnOnce(&mut Tree) -> T) -> T {
+        let mut tree = self.tree.borrow_mut();
+        let result = work(&mut tree);
+        if !tree.deferred.is_empty() {
+            drop(tree);
+            self.run_deferred();
+        }
+        result
+    }
+
+    #[cold]
+    fn run_deferred(&self) {
+        let next = || self.tree.borrow_mut().deferred.pop_front();
+        while let Some(deferred) = next() {
+            match deferred {
+                Deferred::Wake(waker) => waker.wake(),
+                Deferred::Drop(waker) => drop(waker),
+            }
+        }
+    }
+
+    /// Works on the driver. `work` must not drop a request.
+    #[inline]
+    pub(crate) fn driver<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> T {
+        work(self.driver.borrow_mut().as_mut().expect("the runtime is alive while it polls"))
+    }
+
+    pub(crate) fn mailroom(&self) -> Ref<'_, Mailroom> {
+        Ref::map(self.mailroom.borrow(), |mailroom| {
+            mailroom.as_ref().expect("the runtime is alive while it polls")
+        })
+    }
+
+    /// Takes in what other threads have sent, and fires the deadlines that are due.
+    #[inline]
+    pub(crate) fn catch_up(&self) {
+        self.tree(|tree| {
+            self.mailroom().collect(|message| match message {
+                Message::Wake(node) => tree.wake_ref(node),
+                Message::WakeAll => {
+                    tree.ids().collect::<Vec<_>>().into_iter().for_each(|id| tree.wake(id))
+                }
+                Message::Cancel(node, reason) => tree.cancel_ref(node, reason),
+            });
+            if tree.next_alarm().is_some() {
+                tree.fire_deadlines(self.clock.now());
+            }
+        });
+    }
+
+    /// Gives up the core's descriptors, which its futures must not keep open.
+    pub(crate) fn close(&self) {
+        self.mailroom.take();
+        self.driver.take().into_iter().for_each(Driver::close);
+    }
+
+    /// The node being polled: the owner of whatever starts now.
+    #[inline]
+    pub(crate) fn node(&self) -> NodeId {
+        self.frame.get().node
+    }
+
+    #[inline]
+    fn update_frame(&self, change: impl FnOnce(&mut Frame)) {
+        let mut frame = self.frame.get();
+        change(&mut frame);
+        self.frame.set(frame);
+    }
+
+    /// Runs `poll` as `node`, on the budget of the task that is being polled.
+    #[inline]
+    pub(crate) fn poll_as<T>(&self, node: NodeId, poll: impl FnOnce() -> T) -> T {
+        let outer = self.node();
+        self.update_frame(|frame| frame.node = node);
+        let _restore = OnDrop(|| self.update_frame(|frame| frame.node = outer));
+        poll()
+    }
+
+    /// Runs `poll` as `node`, on a budget of its own.
+    #[inline]
+    pub(crate) fn poll_task<T>(&self, node: NodeId, poll: impl FnOnce() -> T) -> T {
+        self.polls_left.set(self.polls_left.get().saturating_sub(1));
+        let outer = self.frame.replace(Frame::new(node));
+        let _restore = OnDrop(|| self.frame.set(outer));
+        poll()
+    }
+
+    /// Polls the future of a cancelled node. `None` means that it must be dropped (G8).
+    #[cold]
+    pub(crate) fn poll_cancelled<T>(
+        &self,
+        node: NodeId,
+        poll: impl FnOnce() -> Poll<T>,
+    ) -> Poll<Option<T>> {
+        let (polled, frame) = self.poll_task(node, || (poll(), self.frame.get()));
+        if polled.is_ready() {
+            return polled.map(Some);
+        }
+        match self.tree(|tree| tree.judge(node, frame.swallowing, frame.inner)) {
+            Verdict::Keep => return Poll::Pending,
+            Verdict::Drop => {}
+            Verdict::DropAndReport => {
+                self.report(ReportKind::IgnoredCancellation, node, None, None)
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    /// Tells the future being polled that it waits for a cancelled scope, which will end.
+    pub(crate) fn note_inner_join(&self) {
+        self.update_frame(|frame| frame.inner = true);
+    }
+
+    /// The gate at the start of every wait: refuses in a cancelled scope (G3), and makes a task
+    /// yield that has had its share of the core.
+    #[inline]
+    pub(crate) fn admit(&self, cx: &Context<'_>) -> Poll<Result<(), Cancelled>> {
+        let frame = self.frame.get();
+        if self.tree.borrow()[frame.node].cause.is_some() {
+            return self.refuse(cx).map(Err);
+        }
+        if frame.budget == 0 {
+            return self.yield_now(cx);
+        }
+        self.frame.set(Frame { budget: frame.budget - 1, ..frame });
+        Poll::Ready(Ok(()))
+    }
+
+    #[cold]
+    fn refuse(&self, cx: &Context<'_>) -> Poll<Cancelled> {
+        if self.frame.get().refusals == PATIENCE {
+            self.update_frame(|frame| frame.swallowing = true);
+            return self.yield_now(cx);
+        }
+        self.update_frame(|frame| frame.refusals += 1);
+        Poll::Ready(self.check().expect_err("the node is cancelled"))
+    }
+
+    /// Fails if the node being polled is cancelled, which then counts as told.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<(), Cancelled> {
+        let node = self.node();
+        let mut tree = self.tree.borrow_mut();
+        if tree[node].cause.is_none() { Ok(()) } else { tree.cut(node).map_or(Ok(()), Err) }
+    }
+
+    /// Has the caller polled again after the driver has had a turn.
+    pub(crate) fn yield_now<T>(&self, cx: &Context<'_>) -> Poll<T> {
+        self.polls_left.set(0);
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// Reports on `node`, or on its child `name`.
+    #[cold]
+    pub(crate) fn report(
+        &self,
+        kind: ReportKind,
+        node: NodeId,
+        name: Option<&'static str>,
+        detail: Option<&str>,
+    ) {
+        let mut path = self.tree(|tree| tree.path(node));
+        path.extend(name);
+        Report { kind, path, detail: detail.map(str::to_owned) }.send(self.hook.as_ref());
+    }
+}
+
+/// Runs a closure when dropped, during a panic too.
+pub(crate) struct OnDrop<F: FnMut()>(pub(crate) F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0();
+    }
+}

@@ -1,0 +1,206 @@
+//! One runtime on each CPU, under root scopes that stand or fall together.
+
+use crate::context::OnDrop;
+use crate::error::{Causes, Failure, Fault, Reason, ScopeError};
+use crate::executor::{Builder, Runtime};
+use crate::scope::{CancelHandle, Scope, scope};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+use std::cell::Cell;
+use std::ops::ControlFlow;
+use std::sync::{OnceLock, mpsc};
+use std::{io, panic, thread};
+
+/// The name of each core's root scope.
+const ROOT: &str = "core";
+
+thread_local! {
+    static INDEX: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Which of the [`Cores`] the calling thread is, from 0. `None` on any other thread.
+pub fn core_index() -> Option<usize> {
+    INDEX.get()
+}
+
+/// Starts a thread and a runtime for each core.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Cores {
+    count: usize,
+    pin: bool,
+    runtime: Builder,
+}
+
+impl Default for Cores {
+    fn default() -> Cores {
+        Cores::new()
+    }
+}
+
+impl Cores {
+    /// All the [allowed](Self::allowed) cores, pinned, with the default runtime settings.
+    pub fn new() -> Cores {
+        Cores { count: Cores::allowed(), pin: true, runtime: Builder::default() }
+    }
+
+    /// How many CPUs this process may use, by its affinity and its cgroup's quota.
+    pub fn allowed() -> usize {
+        thread::available_parallelism().map_or(1, usize::from)
+    }
+
+    /// Runs this many cores: at least 1, and at most the allowed number unless pinning is off.
+    pub fn count(self, count: usize) -> Cores {
+        Cores { count, ..self }
+    }
+
+    /// Whether each thread is tied to one of the allowed CPUs.
+    pub fn pin(self, pin: bool) -> Cores {
+        Cores { pin, ..self }
+    }
+
+    /// The settings of every core's runtime.
+    pub fn runtime(self, runtime: Builder) -> Cores {
+        Cores { runtime, ..self }
+    }
+
+    /// Runs `body` in a fail-fast root scope on every core, and returns their values in the order
+    /// of [`core_index`]. No body starts unless every core has.
+    ///
+    /// # Errors
+    /// A failure on one core cancels and joins the others, and comes first in the error. A core
+    /// that cannot start is a failure too.
+    ///
+    /// # Panics
+    /// A panic on a core resumes here, after all have been joined.
+    pub fn run<'env, T: Send, E: Send + From<io::Error>>(
+        self,
+        body: impl for<'s> AsyncFn(&'s Scope<'s, 'env, E>) -> Result<T, E> + Sync,
+    ) -> Result<Vec<T>, ScopeError<E>> {
+        let group = Group { stop: CancelHandle::new(), first_failed: OnceLock::new() };
+        let results =
+            self.on_each_core(|index, runtime| runtime.block_on(group.root(index, &body)));
+        let results = results.map_err(|error| {
+            ScopeError(Box::new(Causes {
+                failures: vec![Failure::new(ROOT, Fault::Error(error.into()))],
+                ..Causes::default()
+            }))
+        })?;
+        merge(results, group.first_failed.get().copied())
+    }
+
+    /// Starts every core, and runs `main` on each if all have started.
+    fn on_each_core<T: Send>(
+        &self,
+        main: impl Fn(usize, &Runtime) -> T + Sync,
+    ) -> io::Result<Vec<T>> {
+        let cpus = self.cpus()?;
+        let all_started = &OnceLock::new();
+        let main = &main;
+        thread::scope(|threads| {
+            let (tell, told) = mpsc::channel();
+            let spawned = cpus.into_iter().enumerate().map(|(index, cpu)| {
+                let tell = tell.clone();
+                thread::Builder::new().name(format!("ringfence-{index}")).spawn_scoped(
+                    threads,
+                    move || {
+                        INDEX.set(Some(index));
+                        let runtime =
+                            cpu.map_or(Ok(()), pin_to).and_then(|()| self.runtime.build());
+                        let runtime = runtime.map_err(|error| tell.send(error)).ok();
+                        drop(tell);
+                        runtime.filter(|_| *all_started.wait()).map(|runtime| main(index, &runtime))
+                    },
+                )
+            });
+            let spawned: io::Result<Vec<_>> = spawned.collect();
+            drop(tell);
+            let started = spawned.and_then(|spawned| told.iter().next().map_or(Ok(spawned), Err));
+            all_started.get_or_init(|| started.is_ok());
+            let joined: Vec<_> = started?.into_iter().map(|thread| thread.join()).collect();
+            Ok(joined
+                .into_iter()
+                .filter_map(|joined| joined.unwrap_or_else(|payload| panic::resume_unwind(payload)))
+                .collect())
+        })
+    }
+
+    /// The CPU to pin each core to.
+    fn cpus(&self) -> io::Result<Vec<Option<usize>>> {
+        let most = if self.pin { Cores::allowed() } else { 4096 };
+        if !(1..=most).contains(&self.count) {
+            let remedy = if self.pin && self.count > 0 { ", or turn pinning off" } else { "" };
+            let message =
+                format!("cannot run {} cores here: choose from 1 to {most}{remedy}", self.count);
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        if !self.pin {
+            return Ok(vec![None; self.count]);
+        }
+        let allowed = sched_getaffinity(Pid::from_raw(0))?;
+        Ok((0..CpuSet::count())
+            .filter(|&cpu| allowed.is_set(cpu) == Ok(true))
+            .take(self.count)
+            .map(Some)
+            .collect())
+    }
+}
+
+fn pin_to(cpu: usize) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    set.set(cpu)?;
+    sched_setaffinity(Pid::from_raw(0), &set).map_err(|error| {
+        io::Error::other(format!("cannot pin a core to CPU {cpu} ({error}): turn pinning off"))
+    })
+}
+
+/// What ties the root scopes together.
+struct Group {
+    stop: CancelHandle,
+    first_failed: OnceLock<usize>,
+}
+
+impl Group {
+    async fn root<'env, T, E>(
+        &self,
+        index: usize,
+        body: &impl for<'s> AsyncFn(&'s Scope<'s, 'env, E>) -> Result<T, E>,
+    ) -> Result<T, ScopeError<E>> {
+        // The others are told at the failure, and not after this core's join.
+        let fail = || {
+            self.first_failed.get_or_init(|| index);
+            self.stop.cancel_with(Reason::Failure);
+        };
+        let unless_ok = |ok: &Cell<bool>| (!ok.get()).then(fail).unwrap_or_default();
+        let (body_ok, scope_ok) = (Cell::new(false), Cell::new(false));
+        let _scope = OnDrop(|| unless_ok(&scope_ok));
+        let on_failure = |failure| {
+            fail();
+            ControlFlow::Break(failure)
+        };
+        let root = scope(ROOT).cancel_on(&self.stop).supervise(on_failure, async |s| {
+            let _body = OnDrop(|| unless_ok(&body_ok));
+            body(s).await.inspect(|_| body_ok.set(true))
+        });
+        root.await.inspect(|_| scope_ok.set(true))
+    }
+}
+
+/// All the values, or all the errors as one, with those of core `first` in front.
+fn merge<T, E>(
+    results: Vec<Result<T, ScopeError<E>>>,
+    first: Option<usize>,
+) -> Result<Vec<T>, ScopeError<E>> {
+    let Some(first) = first else { return results.into_iter().collect() };
+    let mut results = results;
+    results[..=first].rotate_right(1);
+    let mut all = Causes::default();
+    for ScopeError(causes) in results.into_iter().filter_map(Result::err) {
+        all.failures.extend(causes.failures);
+        all.after_cancel.extend(causes.after_cancel);
+        all.cleanup.extend(causes.cleanup);
+        all.cancelled = all.cancelled.or(causes.cancelled);
+    }
+    all.cancelled = all.cancelled.filter(|_| all.failures.is_empty() && all.cleanup.is_empty());
+    Err(ScopeError(Box::new(all)))
+}

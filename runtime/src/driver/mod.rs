@@ -1,0 +1,306 @@
+//! The one seam between the runtime and the kernel.
+//!
+//! The [`Driver`] holds what all backends have in common: batching, repeating a cancel that
+//! missed, continuing a short send, and recovering from an empty buffer ring. A [`Backend`] only
+//! starts, cancels and completes [`Request`]s.
+//!
+//! # Rules
+//! Unsafe blocks cite these by number.
+//!
+//! 1. A request owns all that the kernel may touch for it, and those parts are on the heap.
+//! 2. A request stays in the table, untouched, from [`Backend::start`] until the backend reports
+//!    its final completion. If that cannot be awaited, the table and the backend are leaked.
+//! 3. A request holds its descriptor open, so a number is never reused under an operation.
+//! 4. No request is dropped inside the driver, because dropping one can run user code. It leaves
+//!    in a [`Completion`].
+
+mod clock;
+mod handle;
+mod request;
+mod table;
+mod uring;
+
+pub(crate) use clock::{Clock, Tick};
+pub(crate) use handle::Handle;
+pub(crate) use request::{Payload, Peer, Request};
+pub(crate) use table::{OpId, Sink};
+
+use crate::memory::{Arena, Chunk};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use socket2::{Domain, Type};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, mem};
+use table::{Event, Stage, Table};
+
+/// Cancels sent in one turn. Reaping between batches keeps a mass cancel linear.
+const CANCEL_BATCH: usize = 128;
+/// A cancel can miss, so it is sent again while its target lives, after a pause that doubles.
+const FIRST_RETRY: Duration = Duration::from_millis(1);
+const LONGEST_RETRY: Duration = Duration::from_millis(128);
+
+/// The settings that reach a backend.
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub(crate) submission_entries: u32,
+    pub(crate) completion_entries: u32,
+    pub(crate) buffers: usize,
+    pub(crate) buffer_size: usize,
+}
+
+impl Default for Config {
+    fn default() -> Config {
+        // 92 KiB of rings a core, so that 64 cores fit the usual 8 MiB of RLIMIT_MEMLOCK.
+        Config {
+            submission_entries: 256,
+            completion_entries: 4096,
+            buffers: 256,
+            buffer_size: 16 * 1024,
+        }
+    }
+}
+
+/// One way of running requests. It reports through [`Table::received`] and [`Table::end`].
+trait Backend {
+    /// Starts a request. Returns false, having done nothing, if there is no room before a `wait`.
+    fn start(&mut self, id: OpId, table: &mut Table) -> bool;
+
+    /// Asks a request in flight to stop. That may miss: only the request's own end says what
+    /// happened. Returns false if there is no room before a `wait`.
+    fn cancel(&mut self, id: OpId, table: &mut Table) -> bool;
+
+    /// Submits what was started, and collects completions. It blocks for up to `timeout` if there
+    /// are none, and returns early when the doorbell rings.
+    fn wait(&mut self, table: &mut Table, timeout: Option<Duration>) -> io::Result<()>;
+
+    fn socket(&mut self, domain: Domain, kind: Type) -> io::Result<Handle> {
+        Handle::socket(domain, kind)
+    }
+
+    /// How often a submission or completion queue has been found full.
+    fn overflows(&self) -> u64 {
+        0
+    }
+}
+
+/// News of a request, for its sink.
+pub(crate) enum Completion {
+    Received { tag: u32, sink: Rc<dyn Sink>, bytes: Chunk },
+    Ended { tag: u32, sink: Rc<dyn Sink>, request: Request, result: i32 },
+}
+
+/// Running totals since the core started.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Counters {
+    pub(crate) submitted: u64,
+    pub(crate) cancels_sent: u64,
+    /// Requests that were asked to stop, and did.
+    pub(crate) cancels_won: u64,
+    /// Requests that were asked to stop, and completed instead.
+    pub(crate) cancels_lost: u64,
+    pub(crate) empty_rings: u64,
+    pub(crate) overflows: u64,
+}
+
+pub(crate) struct Driver {
+    backend: Box<dyn Backend>,
+    table: Table,
+    arena: Rc<Arena>,
+    clock: Clock,
+    /// Writing to it ends a wait. A backend that never blocks has none.
+    doorbell: Option<Arc<EventFd>>,
+    unstarted: VecDeque<OpId>,
+    /// Newest first, which is the order in which the kernel finds them quickly.
+    uncancelled: BinaryHeap<(OpId, Duration)>,
+    retries: BinaryHeap<Reverse<(Tick, OpId, Duration)>>,
+    counters: Counters,
+}
+
+impl Driver {
+    pub(crate) fn new(config: &Config) -> io::Result<Driver> {
+        let arena = Arena::new(config.buffer_size, config.buffers);
+        let doorbell =
+            Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let backend = uring::Uring::new(config, &arena, doorbell.clone())?;
+        Ok(Driver::with_backend(Box::new(backend), arena, Clock::new(None), Some(doorbell)))
+    }
+
+    fn with_backend(
+        backend: Box<dyn Backend>,
+        arena: Rc<Arena>,
+        clock: Clock,
+        doorbell: Option<Arc<EventFd>>,
+    ) -> Driver {
+        Driver {
+            backend,
+            table: Table::default(),
+            arena,
+            clock,
+            doorbell,
+            unstarted: VecDeque::new(),
+            uncancelled: BinaryHeap::new(),
+            retries: BinaryHeap::new(),
+            counters: Counters::default(),
+        }
+    }
+
+    pub(crate) fn arena(&self) -> &Rc<Arena> {
+        &self.arena
+    }
+
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    pub(crate) fn doorbell(&self) -> Option<&Arc<EventFd>> {
+        self.doorbell.as_ref()
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        self.table.len()
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        Counters { overflows: self.backend.overflows(), ..self.counters }
+    }
+
+    pub(crate) fn socket(&mut self, domain: Domain, kind: Type) -> io::Result<Handle> {
+        self.backend.socket(domain, kind)
+    }
+
+    /// Closes the backend. If requests are still in flight it is leaked with them instead, because
+    /// the kernel writes to buffers even after their ring is closed (rule 2).
+    pub(crate) fn close(self) {
+        if self.table.len() > 0 {
+            mem::forget(self);
+        }
+    }
+
+    /// Queues a request for the next turn. `tag` comes back in its completions.
+    #[inline]
+    pub(crate) fn submit(&mut self, request: Request, sink: Rc<dyn Sink>, tag: u32) -> OpId {
+        let id = self.table.insert(request, sink, tag);
+        self.unstarted.push_back(id);
+        self.counters.submitted += 1;
+        id
+    }
+
+    /// Makes a request end as soon as it can. One that has ended already is left alone.
+    pub(crate) fn cancel(&mut self, id: OpId) {
+        let Some(entry) = self.table.get(id) else { return };
+        if mem::replace(&mut entry.cancelled, true) {
+            return;
+        }
+        match entry.stage {
+            Stage::Queued => self.table.end(id, -libc::ECANCELED),
+            Stage::InFlight => self.uncancelled.push((id, FIRST_RETRY)),
+            Stage::Ended => {}
+        }
+    }
+
+    /// Gives the backend what is queued, and waits up to `timeout` for completions.
+    pub(crate) fn turn(&mut self, mut timeout: Option<Duration>) -> io::Result<()> {
+        if !(self.uncancelled.is_empty() && self.retries.is_empty()) {
+            timeout = [timeout, self.send_cancels()].into_iter().flatten().min();
+        }
+        while let Some(&id) = self.unstarted.front() {
+            if self.table.is_at(id, Stage::Queued) {
+                self.table.get(id).expect("it was just found").stage = Stage::InFlight;
+                if !self.backend.start(id, &mut self.table) {
+                    self.table.get(id).expect("it was not started").stage = Stage::Queued;
+                    self.backend.wait(&mut self.table, Some(Duration::ZERO))?;
+                    continue;
+                }
+            }
+            self.unstarted.pop_front();
+        }
+        if !self.table.events.is_empty() {
+            timeout = Some(Duration::ZERO);
+        }
+        self.backend.wait(&mut self.table, timeout)
+    }
+
+    /// Sends a batch of cancels, and returns how soon more will be due.
+    fn send_cancels(&mut self) -> Option<Duration> {
+        let now = self.clock.now();
+        while let Some(&Reverse((due, id, pause))) = self.retries.peek() {
+            if self.table.is_at(id, Stage::InFlight) {
+                if due > now {
+                    break;
+                }
+                self.uncancelled.push((id, LONGEST_RETRY.min(pause * 2)));
+            }
+            self.retries.pop();
+        }
+        let mut sent = 0;
+        while let Some(&(id, pause)) = self.uncancelled.peek() {
+            if self.table.is_at(id, Stage::InFlight) {
+                if sent == CANCEL_BATCH || !self.backend.cancel(id, &mut self.table) {
+                    return Some(Duration::ZERO);
+                }
+                sent += 1;
+                self.counters.cancels_sent += 1;
+                self.retries.push(Reverse((now.after(pause), id, pause)));
+            }
+            self.uncancelled.pop();
+        }
+        self.retries.peek().map(|&Reverse((due, ..))| due.since(now))
+    }
+
+    /// The next thing that the last turn brought.
+    #[inline]
+    pub(crate) fn next_completion(&mut self) -> Option<Completion> {
+        loop {
+            let (id, event) = self.table.events.pop_front()?;
+            let entry = self.table.get(id).expect("a request outlives its events");
+            let mut result = match event {
+                Event::Received(bytes) => {
+                    return Some(Completion::Received {
+                        tag: entry.tag,
+                        sink: entry.sink.clone(),
+                        bytes,
+                    });
+                }
+                Event::Ended(result) => result,
+            };
+            self.counters.empty_rings += u64::from(result == -libc::ENOBUFS);
+            if goes_on(&mut entry.request, result, &self.arena) {
+                if !entry.cancelled {
+                    entry.stage = Stage::Queued;
+                    self.unstarted.push_back(id);
+                    continue;
+                }
+                result = -libc::ECANCELED;
+            }
+            let table::Entry { tag, sink, request, cancelled, .. } = self.table.remove(id);
+            if cancelled {
+                let won = result == -libc::ECANCELED;
+                self.counters.cancels_won += u64::from(won);
+                self.counters.cancels_lost += u64::from(!won);
+            }
+            return Some(Completion::Ended { tag, sink, request, result });
+        }
+    }
+}
+
+/// Takes account of one attempt at a request, and says whether another is needed.
+#[inline]
+fn goes_on(request: &mut Request, result: i32, arena: &Rc<Arena>) -> bool {
+    match request {
+        Request::Send { socket, rest, begun } if result > 0 => {
+            socket.sent.set(socket.sent.get() + result as u64);
+            rest.advance(result as usize);
+            *begun = true;
+            !rest.is_empty()
+        }
+        Request::Recv { private, .. } if result == -libc::ENOBUFS || result == -libc::EAGAIN => {
+            // An unused block has no user code behind it, so rule 4 allows dropping it here.
+            *private = (result == -libc::ENOBUFS).then(|| arena.take());
+            true
+        }
+        _ => result == -libc::EINTR || result == -libc::EAGAIN,
+    }
+}

@@ -1,0 +1,121 @@
+//! The requests in flight, and what has been heard of them.
+
+use super::Request;
+use crate::memory::Chunk;
+use slab::Slab;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+/// Names one request for as long as the core lives. Later requests have greater ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct OpId {
+    generation: u32,
+    pub(super) key: u32,
+}
+
+impl OpId {
+    /// As `user_data`. No id comes near `u64::MAX`, so a backend can use the top values itself.
+    #[inline]
+    pub(crate) fn to_bits(self) -> u64 {
+        u64::from(self.generation) << 32 | u64::from(self.key)
+    }
+
+    #[inline]
+    pub(crate) fn from_bits(bits: u64) -> OpId {
+        OpId { generation: (bits >> 32) as u32, key: bits as u32 }
+    }
+}
+
+/// Takes what a request brings, whether or not a future still waits for it. It is never called
+/// while the driver is borrowed.
+pub(crate) trait Sink {
+    /// Bytes from a [`Request::Recv`].
+    fn received(&self, _bytes: Chunk) {}
+
+    /// The request is back, with a count or a negated error number.
+    fn ended(&self, request: Request, result: i32);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// The backend has not been given it yet.
+    Queued,
+    InFlight,
+    /// Its final completion is in [`Table::events`].
+    Ended,
+}
+
+pub(super) struct Entry {
+    pub(super) request: Request,
+    pub(super) sink: Rc<dyn Sink>,
+    /// The submitter's own name for it.
+    pub(super) tag: u32,
+    pub(super) stage: Stage,
+    pub(super) cancelled: bool,
+    generation: u32,
+}
+
+pub(super) enum Event {
+    Received(Chunk),
+    Ended(i32),
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    entries: Slab<Entry>,
+    generation: u32,
+    pub(super) events: VecDeque<(OpId, Event)>,
+}
+
+/// What a backend uses.
+impl Table {
+    /// A request that is in flight.
+    #[inline]
+    pub(super) fn request(&mut self, id: OpId) -> &mut Request {
+        &mut self.get(id).expect("a request stays until its final completion").request
+    }
+
+    /// Passes on bytes that a receive has brought, before its end.
+    #[inline]
+    pub(super) fn received(&mut self, id: OpId, bytes: Chunk) {
+        self.events.push_back((id, Event::Received(bytes)));
+    }
+
+    /// Records the final completion: a count, or a negated error number.
+    #[inline]
+    pub(super) fn end(&mut self, id: OpId, result: i32) {
+        self.get(id).expect("a request ends once").stage = Stage::Ended;
+        self.events.push_back((id, Event::Ended(result)));
+    }
+}
+
+/// What the driver uses.
+impl Table {
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, request: Request, sink: Rc<dyn Sink>, tag: u32) -> OpId {
+        self.generation = self.generation.wrapping_add(1);
+        let generation = self.generation;
+        let entry =
+            Entry { request, sink, tag, stage: Stage::Queued, cancelled: false, generation };
+        OpId { generation, key: self.entries.insert(entry) as u32 }
+    }
+
+    #[inline]
+    pub(super) fn get(&mut self, id: OpId) -> Option<&mut Entry> {
+        self.entries.get_mut(id.key as usize).filter(|entry| entry.generation == id.generation)
+    }
+
+    #[inline]
+    pub(super) fn is_at(&mut self, id: OpId, stage: Stage) -> bool {
+        self.get(id).is_some_and(|entry| entry.stage == stage)
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, id: OpId) -> Entry {
+        self.entries.remove(id.key as usize)
+    }
+}

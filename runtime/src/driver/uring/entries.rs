@@ -1,0 +1,90 @@
+//! Each request as a submission entry, and what its completion leaves in it.
+
+use super::buffers::GROUP;
+use super::setup::Features;
+use crate::driver::table::Table;
+use crate::driver::{Handle, OpId, Payload, Request};
+use io_uring::types::Fd;
+use io_uring::{opcode, squeue};
+use socket2::{SockAddr, SockAddrStorage};
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::{mem, ptr};
+
+/// A multishot receive ends after this many bytes, so one sender cannot take a core's buffers.
+const MULTISHOT_CAP: u32 = 64 * 1024;
+
+/// `IORING_RECVSEND_POLL_FIRST`: wait for bytes before picking a buffer. Without it an empty ring
+/// fails even a receive that has nothing to read.
+const POLL_FIRST: u16 = 1;
+
+/// A length for the kernel, whose counts are `i32`.
+fn clamp(len: usize) -> u32 {
+    len.min(i32::MAX as usize) as u32
+}
+
+#[inline]
+pub(super) fn prepare(request: &mut Request, features: &Features) -> squeue::Entry {
+    match request {
+        // Single-shot, because a multishot accept has no back-pressure.
+        Request::Accept { socket, peer } => {
+            opcode::Accept::new(Fd(socket.raw()), (&raw mut peer.storage).cast(), &raw mut peer.len)
+                .flags(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
+                .build()
+        }
+        Request::Connect { socket, address } => {
+            opcode::Connect::new(Fd(socket.raw()), address.as_ptr().cast(), address.len()).build()
+        }
+        Request::Recv { socket, private: Some(block) } => {
+            let spare = block.spare();
+            opcode::Recv::new(Fd(socket.raw()), spare.as_mut_ptr().cast(), clamp(spare.len()))
+                .flags(libc::MSG_DONTWAIT)
+                .build()
+        }
+        Request::Recv { socket, private: None } if features.capped_multishot => {
+            opcode::RecvMulti::new(Fd(socket.raw()), GROUP).total_len(MULTISHOT_CAP).build()
+        }
+        Request::Recv { socket, private: None } => {
+            opcode::Recv::new(Fd(socket.raw()), ptr::null_mut(), 0)
+                .ioprio(POLL_FIRST)
+                .buf_group(GROUP)
+                .build()
+                .flags(squeue::Flags::BUFFER_SELECT)
+        }
+        Request::Send { socket, rest: Payload::One(bytes), .. } => {
+            opcode::Send::new(Fd(socket.raw()), bytes.as_ptr(), clamp(bytes.len()))
+                .flags(libc::MSG_NOSIGNAL)
+                .build()
+        }
+        Request::Send { socket, rest: Payload::Many(parts), .. } => {
+            opcode::SendMsg::new(Fd(socket.raw()), parts.header())
+                .flags(libc::MSG_NOSIGNAL as u32)
+                .build()
+        }
+    }
+}
+
+/// Takes over what the kernel left in a request, and ends it.
+///
+/// # Safety
+/// `result` must be the kernel's final answer to the entry that [`prepare`] made of this request.
+#[inline]
+pub(super) unsafe fn finish(id: OpId, result: i32, table: &mut Table) {
+    match table.request(id) {
+        Request::Accept { peer, .. } if result >= 0 => {
+            let storage = mem::replace(&mut peer.storage, SockAddrStorage::zeroed());
+            // SAFETY: a successful accept returns a new descriptor, and fills in the address.
+            let (fd, address) =
+                unsafe { (OwnedFd::from_raw_fd(result), SockAddr::new(storage, peer.len)) };
+            peer.accepted = Some((Handle::new(fd), address));
+        }
+        Request::Recv { private, .. } if result > 0 => {
+            if let Some(mut block) = private.take() {
+                // SAFETY: the kernel wrote `result` bytes to the block's spare room.
+                unsafe { block.assume_filled(result as usize) };
+                table.received(id, block);
+            }
+        }
+        _ => {}
+    }
+    table.end(id, result);
+}

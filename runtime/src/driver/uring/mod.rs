@@ -1,0 +1,175 @@
+//! The io_uring backend: one deferred ring a core, entered once a turn.
+
+mod buffers;
+mod entries;
+mod setup;
+
+use super::table::Table;
+use super::{Backend, Config, OpId};
+use crate::memory::Arena;
+use buffers::BufferRing;
+use io_uring::types::{Fd, SubmitArgs, Timespec};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+use nix::sys::eventfd::EventFd;
+use setup::Features;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The `user_data` of entries that are not requests.
+const DOORBELL: u64 = u64::MAX;
+const CANCEL: u64 = u64::MAX - 1;
+
+/// Keeps far-off deadlines within what the kernel's time arithmetic holds.
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(super) struct Uring {
+    // Declared before `buffers`, so that it closes first.
+    ring: IoUring,
+    buffers: BufferRing,
+    features: Features,
+    doorbell: Arc<EventFd>,
+    doorbell_armed: bool,
+    /// The last enter brought completions. It runs only so much deferred work at a time, and the
+    /// ring's flag does not tell of what it left.
+    may_have_more: bool,
+    overflows: u64,
+}
+
+impl Uring {
+    pub(super) fn new(
+        config: &Config,
+        arena: &Rc<Arena>,
+        doorbell: Arc<EventFd>,
+    ) -> io::Result<Uring> {
+        let mut ring = setup::ring(config)?;
+        let buffers = BufferRing::register(&ring, arena, config.buffers)?;
+        let features = Features::probe(&mut ring)?;
+        Ok(Uring {
+            ring,
+            buffers,
+            features,
+            doorbell,
+            doorbell_armed: false,
+            may_have_more: false,
+            overflows: 0,
+        })
+    }
+
+    /// Queues an entry, unless the queue is full.
+    ///
+    /// # Safety
+    /// All that `entry` points to must stay valid until its final completion.
+    #[inline]
+    unsafe fn push(&mut self, entry: &squeue::Entry) -> bool {
+        // SAFETY: the caller's promise.
+        let pushed = unsafe { self.ring.submission().push(entry) }.is_ok();
+        self.overflows += u64::from(!pushed);
+        pushed
+    }
+
+    fn arm_doorbell(&mut self) {
+        // A multishot poll fires at every write, so the eventfd is never read.
+        let poll =
+            opcode::PollAdd::new(Fd(self.doorbell.as_raw_fd()), libc::POLLIN as u32).multi(true);
+        // SAFETY: a poll points to nothing.
+        self.doorbell_armed = unsafe { self.push(&poll.build().user_data(DOORBELL)) };
+    }
+
+    fn enter(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let mut flags = EnterFlags::GETEVENTS | EnterFlags::EXT_ARG;
+        flags.set(EnterFlags::NO_IOWAIT, self.features.no_iowait);
+        let limit = Timespec::from(timeout.unwrap_or_default().min(LONGEST_WAIT));
+        let (wanted, args) = match timeout {
+            Some(Duration::ZERO) => (0, SubmitArgs::new()),
+            Some(_) => (1, SubmitArgs::new().timespec(&limit)),
+            None => (1, SubmitArgs::new()),
+        };
+        let queued = self.ring.submission().len() as u32;
+        // SAFETY: `EXT_ARG` takes a `SubmitArgs`, and the queued entries were vouched for in `push`.
+        match unsafe { self.ring.submitter().enter(queued, wanted, flags.bits(), Some(&args)) } {
+            // What was not submitted stays queued, and goes with the next enter.
+            Err(error)
+                if !matches!(
+                    error.raw_os_error(),
+                    Some(libc::ETIME | libc::EINTR | libc::EBUSY | libc::EAGAIN)
+                ) =>
+            {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn reap(&mut self, table: &mut Table) {
+        self.may_have_more = false;
+        for completion in self.ring.completion() {
+            self.may_have_more = true;
+            let (result, flags) = (completion.result(), completion.flags());
+            let id = match completion.user_data() {
+                CANCEL => continue,
+                DOORBELL => {
+                    self.doorbell_armed = cqueue::more(flags);
+                    continue;
+                }
+                bits => OpId::from_bits(bits),
+            };
+            if let Some(buffer) = cqueue::buffer_select(flags) {
+                // SAFETY: the kernel says that it wrote `result` bytes to this buffer.
+                let bytes = unsafe { self.buffers.take(buffer, result.max(0) as usize) };
+                if !bytes.is_empty() {
+                    table.received(id, bytes);
+                }
+            }
+            if result == -libc::ENOBUFS {
+                self.buffers.ran_out();
+            }
+            // Even a successful completion can be the last of a multishot.
+            if !cqueue::more(flags) {
+                // SAFETY: `result` is the kernel's final answer to this request.
+                unsafe { entries::finish(id, result, table) };
+            }
+        }
+    }
+}
+
+impl Backend for Uring {
+    #[inline]
+    fn start(&mut self, id: OpId, table: &mut Table) -> bool {
+        let entry = entries::prepare(table.request(id), &self.features).user_data(id.to_bits());
+        // SAFETY: the entry points only into the request's heap parts and at its descriptor, which
+        // the table holds until the final completion (rules 1 to 3).
+        unsafe { self.push(&entry) }
+    }
+
+    fn cancel(&mut self, id: OpId, _: &mut Table) -> bool {
+        // SAFETY: a cancel points to nothing.
+        unsafe { self.push(&opcode::AsyncCancel::new(id.to_bits()).build().user_data(CANCEL)) }
+    }
+
+    fn wait(&mut self, table: &mut Table, mut timeout: Option<Duration>) -> io::Result<()> {
+        if !self.doorbell_armed {
+            self.arm_doorbell();
+        }
+        if !self.doorbell_armed {
+            timeout = Some(Duration::ZERO);
+        }
+        let queue = self.ring.submission();
+        let overflowed = queue.cq_overflow();
+        let has_work = self.may_have_more || overflowed || !queue.is_empty() || queue.taskrun();
+        drop(queue);
+        self.overflows += u64::from(overflowed);
+        if has_work || timeout != Some(Duration::ZERO) {
+            self.buffers.refill();
+            self.enter(timeout)?;
+        }
+        self.reap(table);
+        Ok(())
+    }
+
+    fn overflows(&self) -> u64 {
+        self.overflows
+    }
+}

@@ -1,0 +1,54 @@
+//! Creating a ring, and finding out what its kernel can do.
+
+use super::buffers;
+use crate::driver::Config;
+use io_uring::types::Fd;
+use io_uring::{IoUring, opcode};
+use std::io;
+
+/// Creates a ring whose completions run only when this thread asks for them.
+pub(super) fn ring(config: &Config) -> io::Result<IoUring> {
+    let (mut submissions, mut completions) = (config.submission_entries, config.completion_entries);
+    loop {
+        let mut builder = IoUring::builder();
+        builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
+        match builder.setup_cqsize(completions).build(submissions) {
+            // Some kernels count rings against RLIMIT_MEMLOCK.
+            Err(error) if error.raw_os_error() == Some(libc::ENOMEM) && completions > 256 => {
+                completions /= 2;
+                submissions = submissions.min(completions / 4);
+            }
+            result => return result,
+        }
+    }
+}
+
+/// What is newer than Linux 6.1.
+pub(super) struct Features {
+    /// A multishot receive can be capped in bytes (6.17).
+    pub(super) capped_multishot: bool,
+    /// Waiting need not count as iowait (6.15).
+    pub(super) no_iowait: bool,
+}
+
+impl Features {
+    pub(super) fn probe(ring: &mut IoUring) -> io::Result<Features> {
+        // A kernel that knows the cap gets as far as the descriptor; an older one says EINVAL.
+        let probe = opcode::RecvMulti::new(Fd(-1), buffers::GROUP).total_len(1).build();
+        // SAFETY: the entry points to nothing.
+        unsafe { ring.submission().push(&probe) }.expect("a new ring has room");
+        let answer = loop {
+            match ring.submit_and_wait(1) {
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+                _ => {}
+            }
+            if let Some(completion) = ring.completion().next() {
+                break completion.result();
+            }
+        };
+        Ok(Features {
+            capped_multishot: answer == -libc::EBADF,
+            no_iowait: ring.params().is_feature_no_iowait(),
+        })
+    }
+}

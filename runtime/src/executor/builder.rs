@@ -1,0 +1,99 @@
+//! A runtime's settings.
+
+use super::Runtime;
+use crate::context::Core;
+use crate::driver::{Config, Driver};
+use crate::inbox::Mailroom;
+use crate::report::{Hook, Report};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+/// The settings of a [`Runtime`]. It is `Send`, so one builder can serve every core.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Builder {
+    config: Config,
+    spin: Duration,
+    hook: Option<Hook>,
+}
+
+impl Builder {
+    /// The sizes of io_uring's submission queue (1 to 32,768; 256 by default) and completion queue
+    /// (at least as large, up to 65,536; 4,096 by default). Neither limits the operations in flight.
+    pub fn queue_sizes(mut self, submissions: u32, completions: u32) -> Self {
+        (self.config.submission_entries, self.config.completion_entries) =
+            (submissions, completions);
+        self
+    }
+
+    /// The most buffers that are offered to the kernel at once, and that are cached when free
+    /// (1 to 32,768; 256 by default). Receives that find none use a private buffer.
+    pub fn buffers(mut self, count: usize) -> Self {
+        self.config.buffers = count;
+        self
+    }
+
+    /// The size of each buffer, and so the most that one receive returns (1 byte to 1 GiB; 16 KiB
+    /// by default).
+    pub fn buffer_size(mut self, bytes: usize) -> Self {
+        self.config.buffer_size = bytes;
+        self
+    }
+
+    /// Keeps looking for completions for this long before going to sleep (at most 1 s; none by
+    /// default). Tens of microseconds cut the latency of a lightly loaded core, and cost that CPU.
+    pub fn spin(mut self, duration: Duration) -> Self {
+        self.spin = duration;
+        self
+    }
+
+    /// Sends every [`Report`] to `hook` instead of the `log` facade.
+    pub fn on_report(mut self, hook: impl Fn(&Report) + Send + Sync + 'static) -> Self {
+        self.hook = Some(Arc::new(hook));
+        self
+    }
+
+    /// Creates a runtime for the calling thread.
+    ///
+    /// # Errors
+    /// If a setting is out of range, or the kernel refuses.
+    pub fn build(&self) -> io::Result<Runtime> {
+        let config = &self.config;
+        check("the submission queue size", config.submission_entries, 1..=32_768)?;
+        check(
+            "the completion queue size",
+            config.completion_entries,
+            config.submission_entries..=65_536,
+        )?;
+        check("the number of buffers", config.buffers, 1..=32_768)?;
+        check("the buffer size", config.buffer_size, 1..=1 << 30)?;
+        check("the spin", self.spin, Duration::ZERO..=Duration::from_secs(1))?;
+        let driver = Driver::new(config)?;
+        let mailroom = Mailroom::open(driver.doorbell().cloned())?;
+        Ok(Runtime { core: Core::new(driver, mailroom, self.hook.clone()), spin: self.spin })
+    }
+}
+
+fn check<T: PartialOrd + fmt::Debug>(
+    what: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> io::Result<()> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    let message =
+        format!("{what} is {value:?}: choose from {:?} to {:?}", range.start(), range.end());
+    Err(io::Error::new(io::ErrorKind::InvalidInput, message))
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("config", &self.config)
+            .field("spin", &self.spin)
+            .finish_non_exhaustive()
+    }
+}

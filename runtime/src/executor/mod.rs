@@ -1,0 +1,168 @@
+//! The loop of one core: poll what is ready, give the driver a turn, repeat.
+
+mod builder;
+
+pub use builder::Builder;
+
+use crate::context::{Core, OnDrop};
+use crate::driver::Completion;
+use crate::error::Panic;
+use crate::report::ReportKind;
+use crate::tree::NodeId;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+use std::{fmt, io, mem};
+
+/// Polls between two turns of the driver, while tasks keep each other ready.
+const POLLS_PER_TURN: u32 = 64;
+
+/// One core's executor and driver, on the thread that made it. [`Cores`](crate::Cores) runs one on
+/// each CPU.
+///
+/// Dropping it cancels every operation that is still in flight, and waits for those.
+pub struct Runtime {
+    core: Rc<Core>,
+    spin: Duration,
+}
+
+impl Runtime {
+    /// A runtime with the default settings.
+    pub fn new() -> io::Result<Runtime> {
+        Runtime::builder().build()
+    }
+
+    /// The default settings, to change.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Runs `future` to its end, and then waits for the operations that it left cancelled.
+    ///
+    /// # Panics
+    /// If the thread is already running a ringfence runtime, or if `future` panics.
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        let _entered = self.core.enter();
+        let output = Panic::catch(|| self.run(future));
+        while !self.core.tree(|tree| tree.is_settled(NodeId::ROOT)) {
+            self.core.tree(|tree| tree[NodeId::ROOT].woken = false);
+            self.turn();
+        }
+        self.report_forgotten();
+        output.unwrap_or_else(|panic| panic.resume())
+    }
+
+    fn run<F: Future>(&self, future: F) -> F::Output {
+        let core = &*self.core;
+        let mut future = pin!(future);
+        let waker = core.waker(core.tree(|tree| tree.reference(NodeId::ROOT)));
+        let cx = &mut Context::from_waker(&waker);
+        loop {
+            core.tree(|tree| tree[NodeId::ROOT].woken = false);
+            if let Poll::Ready(output) = core.poll_task(NodeId::ROOT, || future.as_mut().poll(cx)) {
+                return output;
+            }
+            if core.polls_left.get() == 0
+                || !core.tree(|tree| tree[NodeId::ROOT].woken && tree.stops.is_empty())
+            {
+                self.turn();
+                while !self.is_woken() {
+                    self.turn();
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn is_woken(&self) -> bool {
+        self.core.tree(|tree| tree[NodeId::ROOT].woken)
+    }
+
+    /// Gives the driver a turn, sleeping until something happens unless the root is ready.
+    fn turn(&self) {
+        let core = &*self.core;
+        core.polls_left.set(POLLS_PER_TURN);
+        if !self.spin.is_zero() && !self.is_woken() {
+            self.spin();
+        }
+        let timeout = match core.tree(|tree| (tree[NodeId::ROOT].woken, tree.next_alarm())) {
+            (false, alarm) if core.mailroom().try_sleep() => {
+                alarm.map(|at| at.since(core.clock.now()))
+            }
+            _ => Some(Duration::ZERO),
+        };
+        self.drive_or_panic(timeout);
+    }
+
+    #[cold]
+    fn spin(&self) {
+        let until = Instant::now() + self.spin;
+        while !self.is_woken() && Instant::now() < until {
+            self.drive_or_panic(Some(Duration::ZERO));
+        }
+    }
+
+    #[inline]
+    fn drive_or_panic(&self, timeout: Option<Duration>) {
+        if let Err(error) = self.drive(timeout) {
+            panic!("the ringfence driver cannot go on: {error}");
+        }
+        // After the completions, so that one which raced with its deadline is seen first.
+        self.core.catch_up();
+    }
+
+    /// Passes the tree's cancels to the driver, and the driver's completions to the tree.
+    fn drive(&self, timeout: Option<Duration>) -> io::Result<()> {
+        let core = &*self.core;
+        core.tree(|tree| {
+            tree.stops.drain(..).for_each(|op| core.driver(|driver| driver.cancel(op)))
+        });
+        core.driver(|driver| driver.turn(timeout))?;
+        while let Some(completion) = core.driver(|driver| driver.next_completion()) {
+            match completion {
+                Completion::Received { tag, sink, bytes } => {
+                    sink.received(bytes);
+                    core.tree(|tree| tree.wake(NodeId::from_index(tag)));
+                }
+                Completion::Ended { tag, sink, request, result } => {
+                    // Even if a destructor or a waker panics, the operation has ended.
+                    let _end =
+                        OnDrop(|| core.tree(|tree| tree.end(NodeId::from_index(tag), result)));
+                    sink.ended(request, result);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports the scopes that have outlived `block_on`.
+    fn report_forgotten(&self) {
+        let mut forgotten = Vec::new();
+        self.core.tree(|tree| {
+            tree.for_each_child(NodeId::ROOT, |tree, child| {
+                if !tree[child].kind.is_leaf() && !mem::replace(&mut tree[child].reported, true) {
+                    forgotten.push(tree[child].name);
+                }
+            });
+        });
+        forgotten.into_iter().for_each(|name| {
+            self.core.report(ReportKind::ForgottenScope, NodeId::ROOT, Some(name), None)
+        });
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        let core = &*self.core;
+        let _close = OnDrop(|| core.close());
+        core.tree(|tree| tree.ids().collect::<Vec<_>>().into_iter().for_each(|id| tree.stop(id)));
+        while core.driver(|driver| driver.in_flight()) > 0 && self.drive(None).is_ok() {}
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").finish_non_exhaustive()
+    }
+}

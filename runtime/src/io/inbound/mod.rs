@@ -1,0 +1,116 @@
+//! The receiving direction. Whatever the kernel delivers goes into the socket's queue, and calls
+//! take it from there, so it does not matter whether the call that asked for it is still there (G5).
+
+mod calls;
+mod receive;
+
+use crate::context::Core;
+use crate::driver::{Handle, Request};
+use crate::error::Cancelled;
+use crate::memory::Chunk;
+use crate::task::cancellable;
+use crate::tree::NodeId;
+use crate::waitlist::WaitList;
+use socket2::SockAddr;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+
+enum Arrival {
+    Bytes(Chunk),
+    Connection(Box<(Handle, SockAddr)>),
+    /// The peer has finished sending.
+    End,
+    /// An error number.
+    Failed(i32),
+}
+
+/// What has arrived and not been taken.
+#[derive(Default)]
+struct Queue {
+    arrivals: VecDeque<Arrival>,
+    bytes: usize,
+}
+
+impl Queue {
+    #[inline]
+    fn push(&mut self, arrival: Arrival) {
+        // Most sockets never queue more than one.
+        if self.arrivals.capacity() == 0 {
+            self.arrivals.reserve_exact(1);
+        }
+        self.arrivals.push_back(arrival);
+    }
+
+    #[inline]
+    fn push_bytes(&mut self, mut bytes: Chunk) {
+        self.bytes += bytes.len();
+        // Packed together, so that the cap on bytes also bounds the buffers that tiny messages take.
+        if let Some(Arrival::Bytes(last)) = self.arrivals.back_mut()
+            && last.room() >= bytes.len()
+        {
+            bytes.advance(last.append(&bytes));
+        }
+        if !bytes.is_empty() {
+            self.push(Arrival::Bytes(bytes));
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Inbound {
+    /// Its chunks are charged to no pool, so dropping one runs no user code.
+    queue: RefCell<Queue>,
+    /// The one operation in flight.
+    op: Cell<Option<NodeId>>,
+    /// Calls that wait while another holds that operation, or while it is stopping.
+    others: WaitList,
+}
+
+impl Inbound {
+    #[inline]
+    pub(super) fn received(&self, bytes: Chunk) {
+        self.queue.borrow_mut().push_bytes(bytes);
+        self.others.wake_all();
+    }
+
+    pub(super) fn ended(&self, request: Request, result: i32) {
+        self.op.set(None);
+        let arrival = match request {
+            _ if result == -libc::ECANCELED => None,
+            _ if result < 0 => Some(Arrival::Failed(-result)),
+            Request::Accept { peer, .. } => {
+                peer.accepted.map(|accepted| Arrival::Connection(Box::new(accepted)))
+            }
+            _ => (result == 0).then_some(Arrival::End),
+        };
+        arrival.into_iter().for_each(|arrival| self.queue.borrow_mut().push(arrival));
+        self.others.wake_all();
+    }
+
+    pub(super) fn stop(&self, core: &Core) {
+        if let Some(op) = self.op.get() {
+            core.tree(|tree| tree.stop(op));
+        }
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        self.op.get().is_none()
+    }
+
+    pub(super) async fn quiet(&self) -> Result<(), Cancelled> {
+        cancellable("recv", self.others.until(|_| self.is_quiet())).await
+    }
+
+    /// Empties the queue into its bytes and its connections.
+    pub(super) fn drain(&self) -> (Vec<u8>, Vec<Handle>) {
+        let (mut bytes, mut connections) = (Vec::new(), Vec::new());
+        for arrival in self.queue.take().arrivals {
+            match arrival {
+                Arrival::Bytes(chunk) => bytes.extend_from_slice(&chunk),
+                Arrival::Connection(connection) => connections.push(connection.0),
+                Arrival::End | Arrival::Failed(_) => {}
+            }
+        }
+        (bytes, connections)
+    }
+}

@@ -1,0 +1,158 @@
+//! The future behind every receiving call.
+//!
+//! A socket has one inbound operation at a time. A call that has to wait takes hold of it, which
+//! moves it under the caller's node, so cancelling the wait cancels the operation. When the call
+//! succeeds, an operation that is still armed moves to the scope of the pool, and stands by there.
+
+use super::Queue;
+use crate::buf::Pool;
+use crate::driver::{Handle, Request};
+use crate::error::Cancelled;
+use crate::io::socket::Shared;
+use crate::op::Op;
+use crate::task::cancellable;
+use crate::tree::NodeId;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::{io, mem};
+
+/// What one kind of call wants from the queue.
+pub(super) trait Intake: Unpin {
+    type Output;
+
+    /// The operation that brings more.
+    fn request(&self, socket: Rc<Handle>) -> Request;
+
+    /// The pool that the output is charged to.
+    fn pool(&self) -> Option<Pool<'_>>;
+
+    fn is_ready(&self, queue: &Queue) -> bool;
+
+    /// Called when the queue is ready and the pool has room.
+    fn take(&self, queue: &mut Queue) -> io::Result<Self::Output>;
+}
+
+enum Waiting<'a> {
+    /// Not admitted yet, or finished.
+    No,
+    ForKernel(Op),
+    /// For room in the pool, or for another call's operation. Rare, so boxed.
+    Otherwise(Pin<Box<dyn Future<Output = Result<(), Cancelled>> + 'a>>),
+}
+
+pub(super) struct Receive<'a, I> {
+    socket: &'a Rc<Shared>,
+    intake: I,
+    waiting: Waiting<'a>,
+}
+
+impl<'a, I: Intake> Receive<'a, I> {
+    #[inline]
+    pub(super) fn new(socket: &'a Rc<Shared>, intake: I) -> Self {
+        Receive { socket, intake, waiting: Waiting::No }
+    }
+
+    #[inline]
+    fn is_ready(&self) -> bool {
+        self.intake.is_ready(&self.socket.inbound.queue.borrow())
+    }
+
+    /// Sees the present wait out.
+    #[inline]
+    fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
+        let is_ready = self.is_ready();
+        match &mut self.waiting {
+            Waiting::No => return self.socket.core().admit(cx),
+            Waiting::ForKernel(_) if is_ready => {}
+            Waiting::ForKernel(op) => {
+                ready!(op.poll_end(cx));
+                op.check()?;
+            }
+            Waiting::Otherwise(wait) => ready!(wait.as_mut().poll(cx))?,
+        }
+        if let (Waiting::ForKernel(op), Some(pool)) =
+            (mem::replace(&mut self.waiting, Waiting::No), self.intake.pool())
+        {
+            op.leave_standing(pool.owner);
+            self.socket.inbound.others.wake_all();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Begins the next wait: for the pool if that is full, else for the kernel.
+    #[inline]
+    fn begin_wait(&mut self, cx: &Context<'_>) -> Result<Waiting<'a>, Cancelled> {
+        let (socket, core) = (self.socket, self.socket.core());
+        core.check()?;
+        if let Some(pool) = self.intake.pool().filter(|pool| !pool.share.has_room(1)) {
+            let share = pool.share.clone();
+            return Ok(Waiting::Otherwise(Box::pin(async move {
+                cancellable("pool", share.room(1)).await
+            })));
+        }
+        let op = match socket.inbound.op.get() {
+            None => Op::start(core, self.intake.request(socket.handle.clone()), socket.clone(), cx),
+            Some(standing) => match Op::resume(core, standing, cx) {
+                Some(op) => op,
+                None => return Ok(Waiting::Otherwise(Box::pin(next_event(socket, standing)))),
+            },
+        };
+        socket.inbound.op.set(Some(op.node()));
+        Ok(Waiting::ForKernel(op))
+    }
+
+    #[inline]
+    fn poll_intake(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<io::Result<I::Output>, Cancelled>> {
+        loop {
+            ready!(self.poll_wait(cx))?;
+            if self.is_ready() && self.intake.pool().is_none_or(|pool| pool.share.has_room(1)) {
+                return Poll::Ready(Ok(self
+                    .intake
+                    .take(&mut self.socket.inbound.queue.borrow_mut())));
+            }
+            self.waiting = self.begin_wait(cx)?;
+            if let Waiting::ForKernel(_) = self.waiting {
+                return Poll::Pending;
+            }
+        }
+    }
+}
+
+/// Waits until the queue has changed, or the operation `op` has ended or can be taken hold of.
+async fn next_event(socket: &Shared, op: NodeId) -> Result<(), Cancelled> {
+    let (inbound, core) = (&socket.inbound, socket.core());
+    let bytes = inbound.queue.borrow().bytes;
+    let changed = || {
+        inbound.op.get() != Some(op)
+            || inbound.queue.borrow().bytes != bytes
+            || Op::is_standing(core, op)
+    };
+    cancellable("recv", inbound.others.until(|_| changed())).await
+}
+
+impl<I: Intake> Future for Receive<'_, I> {
+    type Output = io::Result<I::Output>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        Poll::Ready(ready!(this.poll_intake(cx)).unwrap_or_else(|cancelled| {
+            this.waiting = Waiting::No;
+            this.socket.interrupted.set(true);
+            Err(cancelled.into())
+        }))
+    }
+}
+
+impl<I> Drop for Receive<'_, I> {
+    #[inline]
+    fn drop(&mut self) {
+        if !matches!(self.waiting, Waiting::No) {
+            self.socket.interrupted.set(true);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The sending direction: one send at a time, in the order of their first polls (G5).
+
+use super::Socket;
+use super::socket::Shared;
+use crate::buf::Buf;
+use crate::driver::{Payload, Request};
+use crate::error::Cancelled;
+use crate::op::Op;
+use crate::scope::shield;
+use crate::task::cancellable;
+use crate::waitlist::WaitList;
+use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
+use std::net::Shutdown;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{io, mem};
+
+#[derive(Default)]
+pub(super) struct Outbound {
+    /// A send is in flight. One that was cancelled counts until it has been reaped.
+    sending: Cell<bool>,
+    /// The rest of a send that stopped half-way.
+    unsent: RefCell<Option<Box<[u8]>>>,
+    turns: WaitList,
+}
+
+impl Outbound {
+    #[inline]
+    pub(super) fn ended(&self, rest: Payload, begun: bool) {
+        self.sending.set(false);
+        if begun && !rest.is_empty() {
+            // A copy, because the buffer must go back to its pool.
+            self.unsent.replace(Some(rest.to_vec().into()));
+        }
+        self.turns.wake_first();
+    }
+
+    /// Nothing is in flight, and nobody waits for a turn.
+    #[inline]
+    pub(super) fn is_quiet(&self) -> bool {
+        !self.sending.get() && self.turns.is_empty()
+    }
+
+    /// Waits until every earlier send has ended.
+    pub(super) async fn quiet(&self) -> Result<(), Cancelled> {
+        cancellable("send", self.turns.until(|place| !self.sending.get() && place.is_first())).await
+    }
+
+    #[inline]
+    pub(super) fn check_whole(&self) -> io::Result<()> {
+        match &*self.unsent.borrow() {
+            None => Ok(()),
+            Some(rest) => Err(io::Error::other(format!(
+                "an earlier send stopped with {} bytes to go: call `take_unsent`, or close the connection",
+                rest.len()
+            ))),
+        }
+    }
+}
+
+impl Socket {
+    /// Sends all of `buf` on a stream, after any sends that were begun earlier.
+    ///
+    /// # Cancellation
+    /// Once this or its scope has returned, nothing more goes out and [`bytes_sent`](Self::bytes_sent)
+    /// is exact. If only a part went out, further sends fail until [`take_unsent`](Self::take_unsent)
+    /// is called. What the peer has seen cannot be undone.
+    #[inline]
+    pub fn send_all<'s>(&self, buf: Buf<'s>) -> impl Future<Output = io::Result<()>> + use<'_, 's> {
+        Sending::new(&self.0, Payload::One(buf.chunk))
+    }
+
+    /// Sends several buffers as one [`send_all`](Self::send_all), without joining them first.
+    ///
+    /// # Cancellation
+    /// As for `send_all`.
+    pub fn send_vectored<'s, I: IntoIterator<Item = Buf<'s>>>(
+        &self,
+        bufs: I,
+    ) -> impl Future<Output = io::Result<()>> + use<'_, 's, I> {
+        Sending::new(&self.0, Payload::gather(bufs.into_iter().map(|buf| buf.chunk)))
+    }
+
+    /// Closes one direction of a stream or both. The writing one closes after earlier sends.
+    ///
+    /// # Cancellation
+    /// Closing is not refused, but waiting for earlier sends is a wait. In a scope that is cancelled
+    /// already, sends get 100 ms to stop, which is ample for those that were cancelled too.
+    pub async fn shutdown(&self, how: Shutdown) -> io::Result<()> {
+        let outbound = &self.0.outbound;
+        if how != Shutdown::Read && !outbound.is_quiet() {
+            let core = self.0.core();
+            match core.tree(|tree| tree[core.node()].cancelled()) {
+                None => Box::pin(outbound.quiet()).await?,
+                Some(_) => {
+                    Box::pin(shield("shutdown", Duration::from_millis(100), outbound.quiet()))
+                        .await?
+                }
+            }
+        }
+        self.0.handle.shutdown(how)
+    }
+
+    /// How many bytes the kernel has taken from sends.
+    pub fn bytes_sent(&self) -> u64 {
+        self.0.handle.sent.get()
+    }
+
+    /// The rest of a send that stopped half-way, if there is one. Taking it allows sends again.
+    pub fn take_unsent(&self) -> Option<Vec<u8>> {
+        self.0.outbound.unsent.take().map(Vec::from)
+    }
+}
+
+enum Stage<'a> {
+    Fresh(Payload),
+    /// Behind other sends. Rare, so boxed.
+    Queued(Pin<Box<dyn Future<Output = Result<Payload, Cancelled>> + 'a>>),
+    InFlight(Op),
+    Ended,
+}
+
+struct Sending<'a, 's> {
+    socket: &'a Rc<Shared>,
+    stage: Stage<'a>,
+    /// The payload must not outlive the scope of its buffers.
+    buffers: PhantomData<Buf<'s>>,
+}
+
+impl<'a> Sending<'a, '_> {
+    #[inline]
+    fn new(socket: &'a Rc<Shared>, payload: Payload) -> Self {
+        Sending { socket, stage: Stage::Fresh(payload), buffers: PhantomData }
+    }
+
+    /// Waits for this send's turn, and returns what it is to send.
+    #[inline]
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<Payload, Cancelled>> {
+        let (core, outbound) = (self.socket.core(), &self.socket.outbound);
+        if let Stage::Fresh(_) = self.stage {
+            // A send that has to yield takes its place first, so that no later one overtakes it.
+            let go = outbound.is_quiet() && core.admit(cx)?.is_ready();
+            let Stage::Fresh(payload) = mem::replace(&mut self.stage, Stage::Ended) else {
+                unreachable!()
+            };
+            if go {
+                return Poll::Ready(Ok(payload));
+            }
+            let place = outbound.turns.join();
+            self.stage = Stage::Queued(Box::pin(async move {
+                cancellable(
+                    "send",
+                    place.until(|place| !outbound.sending.get() && place.is_first()),
+                )
+                .await?;
+                Ok(payload)
+            }));
+        }
+        let Stage::Queued(turn) = &mut self.stage else {
+            panic!("a send was polled after it had ended")
+        };
+        let payload = ready!(turn.as_mut().poll(cx))?;
+        Poll::Ready(core.check().map(|()| payload))
+    }
+
+    #[inline]
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let socket = self.socket;
+        if let Stage::InFlight(op) = &self.stage {
+            return op.poll_end(cx).map(|result| op.outcome(result).map(drop));
+        }
+        let rest = ready!(self.poll_turn(cx))?;
+        socket.outbound.check_whole()?;
+        if rest.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        let request = Request::Send { socket: socket.handle.clone(), rest, begun: false };
+        socket.outbound.sending.set(true);
+        self.stage = Stage::InFlight(Op::start(socket.core(), request, socket.clone(), cx));
+        Poll::Pending
+    }
+}
+
+impl Future for Sending<'_, '_> {
+    type Output = io::Result<()>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        let result = ready!(this.poll_send(cx));
+        this.stage = Stage::Ended;
+        if result.as_ref().is_err_and(|error| Cancelled::from_io(error).is_some()) {
+            this.socket.interrupted.set(true);
+        }
+        Poll::Ready(result)
+    }
+}
+
+impl Drop for Sending<'_, '_> {
+    #[inline]
+    fn drop(&mut self) {
+        if matches!(self.stage, Stage::Queued(_) | Stage::InFlight(_)) {
+            self.socket.interrupted.set(true);
+        }
+    }
+}

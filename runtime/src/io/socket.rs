@@ -1,0 +1,190 @@
+//! A socket: its set-up, and the state that its two directions share.
+
+use super::Address;
+use super::inbound::Inbound;
+use super::outbound::Outbound;
+use crate::context::Core;
+use crate::driver::{Handle, Request, Sink};
+use crate::memory::Chunk;
+use crate::op;
+use crate::scope::shield;
+use socket2::{SockRef, Type};
+use std::cell::{Cell, OnceCell};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::rc::Rc;
+use std::time::Duration;
+use std::{fmt, io};
+
+/// A socket of any family, on which nothing is lost to a cancellation.
+///
+/// It can be set up outside a runtime, and belongs to the first one in which it waits. Dropping
+/// it cancels its standing receive; the descriptor closes when the kernel has finished with it.
+pub struct Socket(pub(super) Rc<Shared>);
+
+/// What outlives the [`Socket`] while an operation is in flight.
+pub(super) struct Shared {
+    pub(super) handle: Rc<Handle>,
+    core: OnceCell<Rc<Core>>,
+    pub(super) inbound: Inbound,
+    pub(super) outbound: Outbound,
+    pub(super) interrupted: Cell<bool>,
+}
+
+impl Shared {
+    #[inline]
+    pub(super) fn core(&self) -> &Rc<Core> {
+        let core = self.core.get_or_init(Core::current);
+        core.assert_current();
+        core
+    }
+}
+
+impl Sink for Shared {
+    fn received(&self, bytes: Chunk) {
+        self.inbound.received(bytes);
+    }
+
+    fn ended(&self, request: Request, result: i32) {
+        match request {
+            Request::Send { rest, begun, .. } => self.outbound.ended(rest, begun),
+            request => self.inbound.ended(request, result),
+        }
+    }
+}
+
+/// What a [`Socket`] comes apart into. It is `Send`.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Parts {
+    /// The descriptor, in blocking mode.
+    pub fd: OwnedFd,
+    /// Bytes that had been received and not yet read.
+    pub unread: Vec<u8>,
+    /// Connections that had been accepted and not yet taken, in blocking mode.
+    pub connections: Vec<OwnedFd>,
+}
+
+impl Socket {
+    pub(super) fn new(handle: Handle) -> Socket {
+        Socket(Rc::new(Shared {
+            handle: Rc::new(handle),
+            core: OnceCell::new(),
+            inbound: Inbound::default(),
+            outbound: Outbound::default(),
+            interrupted: Cell::new(false),
+        }))
+    }
+
+    /// A stream socket of the same family as `like`, neither bound nor connected.
+    pub fn stream(like: &Address) -> io::Result<Socket> {
+        Socket::create(like, Type::STREAM)
+    }
+
+    pub(super) fn create(like: &Address, kind: Type) -> io::Result<Socket> {
+        let handle = match Core::try_current() {
+            Some(core) => core.driver(|driver| driver.socket(like.0.domain(), kind)),
+            None => Handle::socket(like.0.domain(), kind),
+        };
+        handle.map(Socket::new)
+    }
+
+    /// Takes over a socket from elsewhere, and makes it non-blocking.
+    pub fn from_fd(fd: OwnedFd) -> io::Result<Socket> {
+        SockRef::from(&fd).set_nonblocking(true)?;
+        Ok(Socket::new(Handle::new(fd)))
+    }
+
+    /// Stops the standing receive, waits for that, and gives up the descriptor with all that had
+    /// arrived. This is how a socket moves to another core.
+    ///
+    /// # Errors
+    /// If half a send is [unsent](Self::take_unsent), or a future that uses the socket was forgotten.
+    ///
+    /// # Cancellation
+    /// It is not refused: the wait is short, and is shielded. Dropping the future closes the socket.
+    pub async fn into_parts(self) -> io::Result<Parts> {
+        let shared = self.0.clone();
+        drop(self);
+        if !(shared.inbound.is_quiet() && shared.outbound.is_quiet()) {
+            let quiet = async {
+                shared.inbound.quiet().await?;
+                shared.outbound.quiet().await
+            };
+            shield("into_parts", Duration::from_secs(10), quiet).await?;
+        }
+        shared.outbound.check_whole()?;
+        let (unread, connections) = shared.inbound.drain();
+        let handle = Rc::into_inner(shared).and_then(|shared| Rc::into_inner(shared.handle));
+        let handle = handle.ok_or_else(|| {
+            io::Error::other("a forgotten future still uses the socket: drop it instead")
+        })?;
+        let blocking = |handle: Handle| -> io::Result<OwnedFd> {
+            let fd = handle.into_fd()?;
+            SockRef::from(&fd).set_nonblocking(false)?;
+            Ok(fd)
+        };
+        Ok(Parts {
+            fd: blocking(handle)?,
+            unread,
+            connections: connections.into_iter().map(blocking).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// The descriptor, for setting options. A simulated socket has none.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.0.handle.fd().ok()
+    }
+
+    /// Gives the socket its local address.
+    pub fn bind(&self, address: &Address) -> io::Result<()> {
+        self.0.handle.bind(&address.0)
+    }
+
+    /// Starts listening. The kernel caps `backlog` at `net.core.somaxconn`.
+    pub fn listen(&self, backlog: u32) -> io::Result<()> {
+        self.0.handle.listen(backlog.try_into().unwrap_or(i32::MAX))
+    }
+
+    /// Its own address.
+    pub fn local_addr(&self) -> io::Result<Address> {
+        self.0.handle.local_addr().map(Address)
+    }
+
+    /// Its peer's address.
+    pub fn peer_addr(&self) -> io::Result<Address> {
+        self.0.handle.peer_addr().map(Address)
+    }
+
+    /// Connects to `address`.
+    ///
+    /// # Cancellation
+    /// The socket is closed, since the kernel would go on connecting. The peer may have seen it.
+    pub async fn connect(self, address: &Address) -> io::Result<Socket> {
+        let request = Request::Connect {
+            socket: self.0.handle.clone(),
+            address: Box::new(address.0.clone()),
+        };
+        op::run(self.0.core(), request).await?;
+        Ok(self)
+    }
+
+    /// Whether a send or a receive on it has ever been cancelled, refused or dropped while it
+    /// waited. No byte was lost, but an exchange may be half done, so a pool should not reuse it.
+    pub fn was_interrupted(&self) -> bool {
+        self.0.interrupted.get()
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if let Some(core) = self.0.core.get() {
+            self.0.inbound.stop(core);
+        }
+    }
+}
+
+impl fmt::Debug for Socket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Socket").field("fd", &self.fd()).finish_non_exhaustive()
+    }
+}

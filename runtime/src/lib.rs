@@ -1,0 +1,72 @@
+//! A thread-per-core async runtime for Linux in which every task, kernel operation and buffer
+//! belongs to a [`scope`].
+//!
+//! When a scope returns, its tasks have ended, the kernel has finished with its operations and
+//! buffers, and no byte or connection was lost on the way.
+//!
+//! ```
+//! use ringfence::{Cancelled, Runtime, scope, time::sleep};
+//! use std::time::Duration;
+//!
+//! async fn fetch(table: &str) -> Result<usize, Cancelled> {
+//!     sleep(Duration::from_millis(1)).await?;
+//!     Ok(table.len())
+//! }
+//!
+//! let table = String::from("orders");
+//! let page = scope("page").timeout(Duration::from_secs(60)).fail_fast(async |s| {
+//!     let profile = s.spawn("profile", fetch("profile"));
+//!     let orders = s.spawn("orders", fetch(&table)); // borrows: no Arc, no 'static
+//!     Ok(profile.await? + orders.await?)
+//! });
+//! assert_eq!(Runtime::new()?.block_on(page)?, 13);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Sockets and servers are in the `ringfence-net` crate.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("ringfence runs on 64-bit Linux only");
+
+// Each module imports only those above it.
+mod error;
+
+mod report;
+
+mod waitlist;
+
+mod memory;
+
+mod driver;
+
+mod timer;
+
+mod tree;
+
+mod inbox;
+
+mod context;
+
+mod op;
+
+pub mod task;
+
+pub mod buf;
+
+mod scope;
+
+pub mod time;
+
+pub mod io;
+
+pub mod observe;
+
+mod executor;
+
+mod cores;
+
+pub use cores::{Cores, core_index};
+pub use error::{Cancelled, Failure, Fault, Panic, Reason, ScopeError};
+pub use executor::{Builder, Runtime};
+pub use report::{Report, ReportKind};
+pub use scope::{CancelHandle, Scope, ScopeBuilder, Task, scope, shield};

@@ -1,0 +1,163 @@
+//! The accounts behind a pool: what it holds, what it may hold, and who waits for room.
+
+use super::{Arena, Chunk};
+use crate::waitlist::WaitList;
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+use std::{iter, ptr};
+
+/// One scope's share of the arena.
+///
+/// A share counts against its parent as `max(held, reserved)`, so what it has reserved is its own
+/// whatever its siblings do. Buffers keep their share alive, and with it the reservation.
+pub(crate) struct Share {
+    arena: Rc<Arena>,
+    /// The nearest enclosing share with a limit or a reservation.
+    parent: Option<Rc<Share>>,
+    limit: usize,
+    reserved: usize,
+    /// Its own buffers, and what its children count for.
+    held: Cell<usize>,
+    /// Blocks set aside for the reservation.
+    spare: RefCell<Vec<Chunk>>,
+    /// Those who want one buffer wait apart from those who want several, and not behind them.
+    want_one: WaitList,
+    want_many: WaitList,
+}
+
+impl Share {
+    /// Opens a share. The parent must [have room](Self::has_room) for `reserved`.
+    pub(crate) fn open(
+        arena: &Rc<Arena>,
+        parent: Option<Rc<Share>>,
+        limit: usize,
+        reserved: usize,
+    ) -> Rc<Share> {
+        parent.iter().for_each(|parent| parent.add(reserved));
+        Rc::new(Share {
+            arena: arena.clone(),
+            parent,
+            limit,
+            reserved,
+            held: Cell::new(0),
+            spare: RefCell::new(iter::repeat_with(|| arena.take()).take(reserved).collect()),
+            want_one: WaitList::default(),
+            want_many: WaitList::default(),
+        })
+    }
+
+    pub(crate) fn held(&self) -> usize {
+        self.held.get()
+    }
+
+    pub(crate) fn block_size(&self) -> usize {
+        self.arena.block_size()
+    }
+
+    /// Whether shares beneath this one must count against it.
+    pub(crate) fn is_bounded(&self) -> bool {
+        self.limit < usize::MAX || self.reserved > 0
+    }
+
+    /// The tightest limit here or above.
+    pub(crate) fn ceiling(&self) -> usize {
+        self.ancestry().map(|share| share.limit).min().unwrap_or(usize::MAX)
+    }
+
+    /// An empty block, not yet charged.
+    pub(crate) fn take_block(&self) -> Chunk {
+        let reserved = self.spare.borrow_mut().pop();
+        reserved.unwrap_or_else(|| self.arena.take())
+    }
+
+    #[inline]
+    pub(crate) fn has_room(&self, count: usize) -> bool {
+        self.blocker(count).is_none()
+    }
+
+    /// Waits until there is room for `count` more.
+    pub(crate) async fn room(&self, count: usize) {
+        while let Some(blocker) = self.blocker(count) {
+            // Room can come from the full share, or from a reservation on the way up to it.
+            let path =
+                self.ancestry().take_while(|share| !ptr::eq(*share, blocker)).chain([blocker]);
+            let places: Vec<_> = path
+                .map(|share| if count == 1 { &share.want_one } else { &share.want_many }.join())
+                .collect();
+            poll_fn(|cx| {
+                if !self.blocker(count).is_some_and(|now| ptr::eq(now, blocker)) {
+                    return Poll::Ready(());
+                }
+                places.iter().for_each(|place| place.register(cx.waker()));
+                Poll::Pending
+            })
+            .await;
+        }
+    }
+
+    #[inline]
+    pub(super) fn acquire(&self) {
+        self.arena.held.set(self.arena.held.get() + 1);
+        self.add(1);
+    }
+
+    #[inline]
+    pub(super) fn release(&self) {
+        self.arena.held.set(self.arena.held.get() - 1);
+        self.subtract(1);
+        if self.held.get() + self.spare.borrow().len() < self.reserved {
+            self.spare.borrow_mut().push(self.arena.take());
+        }
+    }
+
+    #[inline]
+    fn ancestry(&self) -> impl Iterator<Item = &Share> {
+        iter::successors(Some(self), |share| share.parent.as_deref())
+    }
+
+    /// How much of `count` more, on top of `held`, the reservation does not cover.
+    #[inline]
+    fn beyond_reserve(&self, held: usize, count: usize) -> usize {
+        count.saturating_sub(self.reserved.saturating_sub(held))
+    }
+
+    /// The nearest share whose limit stands in the way of `count` more.
+    #[inline]
+    fn blocker(&self, mut count: usize) -> Option<&Share> {
+        self.ancestry().find(|share| {
+            let full = count > share.limit - share.held.get();
+            count = share.beyond_reserve(share.held.get(), count);
+            full
+        })
+    }
+
+    #[inline]
+    fn add(&self, mut count: usize) {
+        for share in self.ancestry() {
+            let before = share.held.replace(share.held.get() + count);
+            count = share.beyond_reserve(before, count);
+        }
+    }
+
+    #[inline]
+    fn subtract(&self, mut count: usize) {
+        for share in self.ancestry() {
+            share.held.set(share.held.get() - count);
+            count = share.beyond_reserve(share.held.get(), count);
+        }
+        for share in self.ancestry() {
+            share.want_one.wake_first();
+            share.want_many.wake_first();
+        }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        if let Some(parent) = self.parent.as_ref().filter(|_| self.reserved > 0) {
+            parent.subtract(self.reserved);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! A future's hold on a kernel operation.
+
+use crate::context::Core;
+use crate::driver::{Request, Sink};
+use crate::error::Cancelled;
+use crate::tree::{Kind, NodeId, NodeRef, Notify, Work};
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+/// An operation that a future waits for. It belongs to the node that was being polled when the
+/// hold began. Dropping the hold cancels the operation, and leaves it for that node to await.
+pub(crate) struct Op {
+    core: Rc<Core>,
+    node: NodeId,
+    /// Where it stands by, instead of being cancelled, when the hold ends.
+    home: Option<NodeId>,
+}
+
+impl Op {
+    /// Starts an operation. The caller has been admitted, so its node is not cancelled.
+    #[inline]
+    pub(crate) fn start(
+        core: &Rc<Core>,
+        request: Request,
+        sink: Rc<dyn Sink>,
+        cx: &Context<'_>,
+    ) -> Op {
+        let notify = core.notify(cx.waker());
+        let node = core.tree(|tree| {
+            let id = tree.insert(core.node(), Kind::Op, request.name());
+            let work =
+                Work::InFlight(core.driver(|driver| driver.submit(request, sink, id.index())));
+            let node = &mut tree[id];
+            (node.work, node.held, node.notify) = (work, true, notify);
+            id
+        });
+        Op { core: core.clone(), node, home: None }
+    }
+
+    /// Whether an operation is in flight with nobody holding it, and is not stopping.
+    #[inline]
+    pub(crate) fn is_standing(core: &Core, node: NodeId) -> bool {
+        core.tree(|tree| !tree[node].held && matches!(tree[node].work, Work::InFlight(_)))
+    }
+
+    /// Takes hold of an operation, if it is standing.
+    #[inline]
+    pub(crate) fn resume(core: &Rc<Core>, node: NodeId, cx: &Context<'_>) -> Option<Op> {
+        let notify = core.notify(cx.waker());
+        if !Op::is_standing(core, node) {
+            return None;
+        }
+        core.tree(|tree| {
+            (tree[node].held, tree[node].notify) = (true, notify);
+            tree.adopt(node, core.node());
+        });
+        Some(Op { core: core.clone(), node, home: None })
+    }
+
+    pub(crate) fn node(&self) -> NodeId {
+        self.node
+    }
+
+    /// Ends the hold, and leaves the operation armed under `home` if it is still in flight.
+    #[inline]
+    pub(crate) fn leave_standing(mut self, home: NodeRef) {
+        self.home = self.core.tree(|tree| tree.resolve(home));
+    }
+
+    /// Waits for the final completion: a count, or a negated error number.
+    #[inline]
+    pub(crate) fn poll_end(&self, cx: &Context<'_>) -> Poll<i32> {
+        self.core.assert_current();
+        if let Work::Done(result) = self.core.tree(|tree| tree[self.node].work) {
+            return Poll::Ready(result);
+        }
+        let notify = self.core.notify(cx.waker());
+        self.core.tree(|tree| tree.set_notify(self.node, notify));
+        Poll::Pending
+    }
+
+    /// Fails if the operation's scope cancelled it, which then counts as a wait cut short.
+    pub(crate) fn check(&self) -> Result<(), Cancelled> {
+        self.core.tree(|tree| tree.cut(self.node)).map_or(Ok(()), Err)
+    }
+
+    /// The kernel's answer, which stands even if the scope was cancelled meanwhile (G4).
+    #[inline]
+    pub(crate) fn outcome(&self, result: i32) -> io::Result<usize> {
+        if result == -libc::ECANCELED {
+            self.check()?;
+        }
+        usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result))
+    }
+}
+
+impl Drop for Op {
+    #[inline]
+    fn drop(&mut self) {
+        self.core.tree(|tree| {
+            tree[self.node].held = false;
+            tree.set_notify(self.node, Notify::NOBODY);
+            match (tree[self.node].work, self.home) {
+                (Work::Done(_), _) => tree.remove(self.node),
+                (Work::InFlight(_), Some(home)) => tree.adopt(self.node, home),
+                _ => tree.stop(self.node),
+            }
+        });
+    }
+}
+
+/// Runs a request whose fruits nobody needs if its future is gone. Returns it with its count.
+pub(crate) async fn run(core: &Rc<Core>, request: Request) -> io::Result<(Request, usize)> {
+    struct Returned(Cell<Option<Request>>);
+    impl Sink for Returned {
+        fn ended(&self, request: Request, _: i32) {
+            self.0.set(Some(request));
+        }
+    }
+
+    let returned = Rc::new(Returned(Cell::new(None)));
+    let mut request = Some(request);
+    let op = poll_fn(|cx| {
+        core.assert_current();
+        core.admit(cx).map_ok(|()| {
+            Op::start(core, request.take().expect("it starts once"), returned.clone(), cx)
+        })
+    })
+    .await?;
+    let count = op.outcome(poll_fn(|cx| op.poll_end(cx)).await)?;
+    Ok((returned.0.take().expect("the sink has it back before the operation ends"), count))
+}

@@ -1,0 +1,73 @@
+//! Trouble that no caller is left to receive.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// What a [`Report`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ReportKind {
+    /// A task kept swallowing `Cancelled`, and was dropped.
+    IgnoredCancellation,
+    /// A scope was started, and neither finished nor dropped by the end of `block_on`.
+    ForgottenScope,
+    /// A `defer` could not run, because its scope was dropped or was already cleaning up.
+    SkippedCleanup,
+    /// A `shield` or a `defer` was stopped at the end of its grace period.
+    Overrun,
+    /// A panic could not resume in the parent, because another was already on its way there.
+    Panic,
+    /// A task's error could not be returned, because its scope resumed a panic.
+    LostError,
+}
+
+/// Trouble that no caller is left to receive. It goes to the hook given to
+/// [`Builder::on_report`](crate::Builder::on_report), or else to the `log` facade as a warning.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub(crate) kind: ReportKind,
+    pub(crate) path: Vec<&'static str>,
+    pub(crate) detail: Option<String>,
+}
+
+pub(crate) type Hook = Arc<dyn Fn(&Report) + Send + Sync>;
+
+impl Report {
+    /// What happened.
+    pub fn kind(&self) -> ReportKind {
+        self.kind
+    }
+
+    /// The names of the scopes and tasks from the outermost down to the one concerned.
+    pub fn path(&self) -> &[&'static str] {
+        &self.path
+    }
+
+    /// More about it, such as a panic's message.
+    pub fn detail(&self) -> Option<&str> {
+        self.detail.as_deref()
+    }
+
+    pub(crate) fn send(&self, hook: Option<&Hook>) {
+        match hook {
+            Some(hook) => hook(self),
+            None => log::warn!(target: "ringfence", "{self}"),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.kind {
+            ReportKind::IgnoredCancellation => "ignored its cancellation and was dropped",
+            ReportKind::ForgottenScope => "was started but never finished or dropped",
+            ReportKind::SkippedCleanup => "is cleanup that could not run",
+            ReportKind::Overrun => "overran its grace period and was stopped",
+            ReportKind::Panic => "panicked during another panic",
+            ReportKind::LostError => "failed in a scope that resumed a panic",
+        };
+        write!(f, "`{}` {what}", self.path.join("/"))?;
+        // Quoted and escaped: a panic's message can hold anything.
+        self.detail.iter().try_for_each(|detail| write!(f, ": {detail:?}"))
+    }
+}

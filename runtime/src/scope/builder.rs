@@ -1,0 +1,166 @@
+//! A scope's settings, and its life from opening to result.
+
+use super::region::{self, Region};
+use super::roster::Roster;
+use super::run::Runner;
+use super::{CancelHandle, Scope};
+use crate::context::Core;
+use crate::driver::Tick;
+use crate::error::{Cancelled, Failure, ScopeError};
+use crate::tree::Kind;
+use std::cell::OnceCell;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::ControlFlow;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+/// Begins a scope called `name`. The last call on the builder names its failure policy.
+///
+/// The scope returns only when its body and every child have ended, and the kernel has finished
+/// with every operation started inside it. Building one needs no runtime: its budget starts at
+/// the first poll.
+#[inline]
+pub fn scope(name: &'static str) -> ScopeBuilder {
+    ScopeBuilder {
+        name,
+        budget: Duration::MAX,
+        deadline: None,
+        limit: usize::MAX,
+        buffer_limit: usize::MAX,
+        reserved_buffers: 0,
+        handle: None,
+    }
+}
+
+/// The settings of a [`scope`].
+#[derive(Clone, Debug)]
+#[must_use = "a scope does nothing until a policy such as `fail_fast` is awaited"]
+pub struct ScopeBuilder {
+    pub(crate) name: &'static str,
+    budget: Duration,
+    deadline: Option<Instant>,
+    pub(crate) limit: usize,
+    buffer_limit: usize,
+    reserved_buffers: usize,
+    handle: Option<CancelHandle>,
+}
+
+impl ScopeBuilder {
+    /// Cancels the scope `budget` after its first poll, unless another deadline comes first.
+    /// Zero fails before the body starts, and `Duration::MAX` is no limit.
+    #[inline]
+    pub fn timeout(self, budget: Duration) -> Self {
+        Self { budget: self.budget.min(budget), ..self }
+    }
+
+    /// Cancels the scope at `at`, unless another deadline comes first.
+    pub fn deadline(self, at: Instant) -> Self {
+        Self { deadline: Some(self.deadline.map_or(at, |other| other.min(at))), ..self }
+    }
+
+    /// Runs at most this many children at once. Further ones queue, unpolled, so a child that
+    /// awaits a queued sibling can deadlock. [`Scope::ready`] keeps the queue from growing.
+    ///
+    /// # Panics
+    /// If it is zero.
+    #[track_caller]
+    pub fn limit(self, running_children: usize) -> Self {
+        assert!(running_children > 0, "no child could run under a limit of 0: use 1 or more");
+        Self { limit: running_children, ..self }
+    }
+
+    /// Lets the scope's pool and all pools inside it hand out at most this many buffers at once.
+    ///
+    /// # Panics
+    /// If it is zero.
+    #[track_caller]
+    pub fn buffer_limit(self, buffers: usize) -> Self {
+        assert!(buffers > 0, "nothing could be received under a buffer limit of 0: use 1 or more");
+        Self { buffer_limit: buffers, ..self }
+    }
+
+    /// Sets buffers aside for the scope's pool, so that it gets this many whatever other scopes
+    /// hold. They count against outer limits from the start, and the body waits until they fit.
+    ///
+    /// The scope panics if they never could, because a limit is smaller.
+    pub fn reserve_buffers(self, buffers: usize) -> Self {
+        Self { reserved_buffers: buffers, ..self }
+    }
+
+    /// Lets `handle` cancel the scope. If it has been cancelled already, the body never starts.
+    pub fn cancel_on(self, handle: &CancelHandle) -> Self {
+        Self { handle: Some(handle.clone()), ..self }
+    }
+
+    /// Runs the scope. The first failure, of a child or of the body, cancels all the rest.
+    ///
+    /// A body that spawns nothing may need its error type written out: `async |s| -> io::Result<_>`.
+    ///
+    /// # Cancellation
+    /// The scope fails if a cancellation cut any of its waits short, even if the body returns `Ok`.
+    /// If this future is dropped, so are the children; their operations are cancelled, and the
+    /// enclosing scope waits for those.
+    ///
+    /// # Panics
+    /// A panic in the body or in a child resumes here, after the rest has been joined.
+    #[inline]
+    pub fn fail_fast<'env, T, E>(
+        self,
+        body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,
+    ) -> impl Future<Output = Result<T, ScopeError<E>>> {
+        self.supervise(ControlFlow::Break, body)
+    }
+
+    /// Runs the scope, and gives each child's failure or panic to `on_failure`. `Continue` lets the
+    /// others go on. `Break` escalates, and then all is as in [`fail_fast`](Self::fail_fast). A
+    /// failure of the body always escalates.
+    ///
+    /// # Cancellation
+    /// As for `fail_fast`. What a child returns once told of a cancellation is no failure.
+    pub async fn supervise<'env, T, E>(
+        self,
+        on_failure: impl FnMut(Failure<E>) -> ControlFlow<Failure<E>>,
+        body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,
+    ) -> Result<T, ScopeError<E>> {
+        let scope = Scope {
+            roster: Roster::new(poll_fn(|cx| self.open(cx)).await?, self.limit),
+            children: ManuallyDrop::default(),
+            cleanup: ManuallyDrop::default(),
+            pool: OnceCell::new(),
+            invariant: PhantomData,
+        };
+        let attached =
+            self.handle.as_ref().map(|handle| handle.attach(&scope.roster.region)).transpose();
+        let _attached = attached.map_err(|reason| Cancelled::new(reason, self.name))?;
+        // Declared before the body, so that the body is dropped first.
+        let mut runner = Runner::new(&scope, on_failure);
+        {
+            let mut body = pin!(Some(async {
+                if self.buffer_limit < usize::MAX || self.reserved_buffers > 0 {
+                    Box::pin(scope.open_bounded_pool(self.buffer_limit, self.reserved_buffers))
+                        .await
+                        .ok()?;
+                }
+                Some(body(&scope).await)
+            }));
+            poll_fn(|cx| runner.poll(body.as_mut(), cx)).await;
+        }
+        poll_fn(|cx| scope.roster.region.poll_join(cx)).await;
+        if runner.has_cleanup() {
+            Box::pin(runner.clean_up()).await;
+        }
+        runner.conclude()
+    }
+
+    #[inline]
+    fn open(&self, cx: &Context<'_>) -> Poll<Result<Region, Cancelled>> {
+        let core = Core::current();
+        ready!(core.admit(cx))?;
+        let at = self.deadline.map_or(Tick::NEVER, |at| core.clock.tick(at));
+        let deadline = region::deadline(&core, self.name, self.budget, at)?;
+        Poll::Ready(Region::open(core, Kind::Scope, self.name, deadline))
+    }
+}

@@ -1,0 +1,93 @@
+//! What outlasts cancellation or a scope's children: `shield`, `defer` and `own`.
+
+use super::roster::Phase;
+use super::{Bounded, Limit, Scope};
+use crate::context::Core;
+use crate::error::Cancelled;
+use crate::report::ReportKind;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// Runs cleanup that has to wait, though a scope around it is cancelled.
+///
+/// Outer cancellation and outer deadlines do not reach `future`. They start its grace period
+/// instead, and when that ends it is cancelled, reported as [`ReportKind::Overrun`] under `name`,
+/// and fails. A cancelled task may run 63 shields one after another; more are refused.
+///
+/// # Cancellation
+/// What follows the shield is cancelled as before. An error from a shield in a cancelled task is
+/// kept in [`ScopeError::after_cancel`](crate::ScopeError::after_cancel), apart from the first cause.
+pub async fn shield<T, E: From<Cancelled>>(
+    name: &'static str,
+    grace: Duration,
+    future: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    let result = Bounded::new(name, Limit::Shield, grace, future)
+        .await
+        .unwrap_or_else(|overrun| Err(overrun.into()));
+    if result.is_err() {
+        // Cleanup that failed did not finish, so a cancelled caller counts as cut short.
+        let _ = Core::current().check();
+    }
+    result
+}
+
+pub(super) struct Deferred<'s, E> {
+    pub(super) name: &'static str,
+    pub(super) grace: Duration,
+    pub(super) future: Pin<Box<dyn Future<Output = Result<(), E>> + 's>>,
+}
+
+pub(super) trait Owned {}
+
+impl<T> Owned for T {}
+
+pub(super) struct Cleanup<'s, 'env, E> {
+    pub(super) deferred: Vec<Deferred<'s, E>>,
+    pub(super) owned: Vec<Rc<dyn Owned + 'env>>,
+}
+
+impl<E> Default for Cleanup<'_, '_, E> {
+    fn default() -> Self {
+        Cleanup { deferred: Vec::new(), owned: Vec::new() }
+    }
+}
+
+impl<'s, 'env, E> Scope<'s, 'env, E> {
+    /// Keeps `value` until every child and every [`defer`](Self::defer) has ended, so that they can
+    /// borrow it. Owned values are dropped last first.
+    pub fn own<T: 'env>(&'s self, value: T) -> &'s T {
+        let value = Rc::new(value);
+        let address = Rc::as_ptr(&value);
+        self.cleanup.borrow_mut().owned.push(value);
+        // SAFETY: the `Rc` is dropped only by the scope's `Runner`, after the body, the children,
+        // their results and the deferred futures. Nothing else can hold a `&'s`: the scope's result
+        // and `'env` cannot name `'s`. If the scope is forgotten, the `Rc` is leaked.
+        unsafe { &*address }
+    }
+
+    /// Runs `cleanup` after all children have joined, however the scope ends. Deferred futures run
+    /// one at a time, last first, and each for at most its `grace`, which no outer deadline shortens.
+    ///
+    /// A failure or an overrun fails the scope, and is kept in
+    /// [`cleanup_failures`](crate::ScopeError::cleanup_failures). If the scope's future is dropped,
+    /// or this is called from cleanup, `cleanup` cannot run, and that is reported as
+    /// [`ReportKind::SkippedCleanup`].
+    pub fn defer(
+        &'s self,
+        name: &'static str,
+        grace: Duration,
+        cleanup: impl Future<Output = Result<(), E>> + 's,
+    ) {
+        let region = &self.roster.region;
+        if self.roster.phase.get() == Phase::Closed {
+            return region.core.report(ReportKind::SkippedCleanup, region.id, Some(name), None);
+        }
+        self.cleanup.borrow_mut().deferred.push(Deferred {
+            name,
+            grace,
+            future: Box::pin(cleanup),
+        });
+    }
+}

@@ -1,0 +1,74 @@
+//! Cancelling scopes from outside, from any thread.
+
+use super::region::Region;
+use crate::context::{Core, OnDrop};
+use crate::error::Reason;
+use crate::inbox::{Inbox, Message};
+use crate::tree::NodeRef;
+use slab::Slab;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// Cancels the scopes that were built with [`cancel_on`](crate::ScopeBuilder::cancel_on), on any
+/// core and from any thread. Clones are the same handle, and once cancelled it stays so.
+#[derive(Clone, Default)]
+pub struct CancelHandle(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    reason: Option<Reason>,
+    scopes: Slab<(Arc<Inbox>, NodeRef)>,
+}
+
+impl CancelHandle {
+    /// A handle that is not cancelled.
+    pub fn new() -> CancelHandle {
+        CancelHandle::default()
+    }
+
+    /// Cancels with [`Reason::Request`]. It does not wait: each scope returns when it has stopped.
+    pub fn cancel(&self) {
+        self.cancel_with(Reason::Request);
+    }
+
+    /// Cancels with a reason of the caller's choice. The first reason stands.
+    pub fn cancel_with(&self, reason: Reason) {
+        let mut state = self.state();
+        if state.reason.is_none() {
+            state.reason = Some(reason);
+            state
+                .scopes
+                .iter()
+                .for_each(|(_, (inbox, scope))| inbox.send(Message::Cancel(*scope, reason)));
+        }
+        drop(state);
+        // Scopes on the caller's own core are cancelled by the time this returns.
+        if let Some(core) = Core::try_current() {
+            core.catch_up();
+        }
+    }
+
+    /// Why it was cancelled, if it was.
+    pub fn reason(&self) -> Option<Reason> {
+        self.state().reason
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().expect("nothing panics under this lock")
+    }
+
+    /// Reaches `region` until the guard is dropped. Fails if the handle is cancelled already.
+    pub(super) fn attach(&self, region: &Region) -> Result<impl Sized + use<'_>, Reason> {
+        let target = (region.core.mailroom().inbox().clone(), region.reference());
+        let mut state = self.state();
+        state.reason.map_or(Ok(()), Err)?;
+        let key = state.scopes.insert(target);
+        Ok(OnDrop(move || drop(self.state().scopes.remove(key))))
+    }
+}
+
+impl fmt::Debug for CancelHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CancelHandle").field("reason", &self.reason()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,174 @@
+//! Scopes: the owners of tasks, kernel operations and buffers.
+
+mod bounded;
+mod builder;
+mod child;
+mod cleanup;
+mod handle;
+mod region;
+mod roster;
+mod run;
+
+pub(crate) use bounded::{Bounded, Limit};
+pub use builder::{ScopeBuilder, scope};
+pub use child::Task;
+pub use cleanup::shield;
+pub use handle::CancelHandle;
+
+use crate::buf::Pool;
+use crate::error::Cancelled;
+use crate::memory::Share;
+use crate::task::cancellable;
+use crate::tree::{Extra, Kind};
+use child::{Child, Runnable};
+use cleanup::Cleanup;
+use roster::{Role, Roster};
+use slab::Slab;
+use std::cell::{OnceCell, RefCell};
+use std::fmt;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+
+/// A running scope, as its body and its children see it. Made by [`scope`].
+///
+/// `'s` is the life of the scope, and `'env` that of what it borrows from outside. `E` is the
+/// error type of the body and of every child.
+pub struct Scope<'s, 'env: 's, E> {
+    roster: Roster,
+    // These two borrow the scope itself, which the compiler allows only if they have no
+    // destructor. The `Runner` empties them.
+    children: ManuallyDrop<RefCell<Slab<Slot<'s, E>>>>,
+    cleanup: ManuallyDrop<RefCell<Cleanup<'s, 'env, E>>>,
+    pool: OnceCell<Rc<Share>>,
+    invariant: PhantomData<(&'s mut &'s (), &'env mut &'env ())>,
+}
+
+struct Slot<'s, E> {
+    child: Rc<dyn Runnable<E> + 's>,
+    role: Role,
+}
+
+impl<'s, 'env, E> Scope<'s, 'env, E> {
+    /// Starts a child, which may borrow whatever outlives the scope. The scope waits for it whether
+    /// or not the [`Task`] is awaited, and its error goes to the scope's policy.
+    ///
+    /// Children run only while the scope's own future is polled. Under a
+    /// [`limit`](ScopeBuilder::limit), further children queue unpolled. Once the scope is cancelled
+    /// or joining, `child` is dropped unpolled and the task yields [`Cancelled`].
+    pub fn spawn<T: 's>(
+        &'s self,
+        name: &'static str,
+        child: impl Future<Output = Result<T, E>> + 's,
+    ) -> Task<'s, T> {
+        self.start(name, child, false)
+    }
+
+    /// Starts a child whose error is a value for whoever awaits it, and not a failure of the scope.
+    ///
+    /// The scope still waits for it, and still fails if its own deadline cuts the child short, so
+    /// give a child that may hang a shorter [`timeout`](crate::time::timeout). A panic is a failure.
+    pub fn spawn_optional<T: 's, X: 's>(
+        &'s self,
+        name: &'static str,
+        child: impl Future<Output = Result<T, X>> + 's,
+    ) -> Task<'s, Result<T, X>> {
+        self.spawn(name, async { Ok(child.await) })
+    }
+
+    /// Starts a child that is cancelled, and joined, once the body and the other children have
+    /// ended. Until then its failure is a failure. It takes no room under a limit.
+    pub fn spawn_background<T: 's>(
+        &'s self,
+        name: &'static str,
+        child: impl Future<Output = Result<T, E>> + 's,
+    ) -> Task<'s, T> {
+        self.start(name, child, true)
+    }
+
+    #[inline]
+    fn start<T: 's>(
+        &'s self,
+        name: &'static str,
+        future: impl Future<Output = Result<T, E>> + 's,
+        background: bool,
+    ) -> Task<'s, T> {
+        let child = Rc::new(Child::new(future));
+        let key = self.children.borrow().vacant_key();
+        match self.roster.enrol(name, key, background) {
+            Ok((node, role)) => {
+                child.started(node);
+                self.children.borrow_mut().insert(Slot { child: child.clone(), role });
+                self.roster.launch(node, role);
+            }
+            Err(refused) => {
+                child.finish(refused);
+                child.drop_future();
+            }
+        }
+        Task::new(&self.roster, child)
+    }
+
+    /// Waits until a child spawned now would run at once under the [`limit`](ScopeBuilder::limit).
+    /// Awaiting this before taking on work is what makes the limit push back.
+    ///
+    /// # Cancellation
+    /// Nothing is reserved, so nothing is lost.
+    pub async fn ready(&self) -> Result<(), Cancelled> {
+        cancellable("limit", self.roster.room()).await
+    }
+
+    /// Cancels every child spawned so far. The body goes on, may spawn more, and may still succeed.
+    pub fn cancel_children(&self) {
+        self.roster.cancel_children();
+    }
+
+    /// The scope's buffer pool. It closes after all else in the scope has ended.
+    #[inline]
+    pub fn pool(&'s self) -> Pool<'s> {
+        let share =
+            self.pool.get_or_init(|| self.open_share(self.enclosing_share(), usize::MAX, 0));
+        Pool { share, owner: self.roster.region.reference() }
+    }
+
+    fn enclosing_share(&self) -> Option<Rc<Share>> {
+        let region = &self.roster.region;
+        region.core.tree(|tree| {
+            let mut shares =
+                tree.ancestry(region.id).filter_map(|node| node.extra.as_ref()?.pool.upgrade());
+            shares.find(|share| share.is_bounded())
+        })
+    }
+
+    fn open_share(&self, parent: Option<Rc<Share>>, limit: usize, reserved: usize) -> Rc<Share> {
+        let region = &self.roster.region;
+        let share = Share::open(&region.core.arena, parent, limit, reserved);
+        region.core.tree(|tree| {
+            debug_assert_eq!(tree[region.id].kind, Kind::Scope);
+            tree[region.id].extra.get_or_insert_with(Box::<Extra>::default).pool =
+                Rc::downgrade(&share);
+        });
+        share
+    }
+
+    /// Opens a pool with a limit or a reservation, waiting until those around it can spare that.
+    async fn open_bounded_pool(&self, limit: usize, reserved: usize) -> Result<(), Cancelled> {
+        let parent = self.enclosing_share();
+        let ceiling = parent.as_ref().map_or(limit, |parent| parent.ceiling().min(limit));
+        assert!(
+            reserved <= ceiling,
+            "cannot reserve {reserved} buffers under a limit of {ceiling}: raise the limit"
+        );
+        if let Some(parent) = &parent {
+            cancellable("pool", parent.room(reserved)).await?;
+        }
+        self.pool.get_or_init(|| self.open_share(parent, limit, reserved));
+        Ok(())
+    }
+}
+
+impl<E> fmt::Debug for Scope<'_, '_, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").field("name", &self.roster.region.name()).finish_non_exhaustive()
+    }
+}

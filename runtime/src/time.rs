@@ -1,0 +1,201 @@
+//! Sleeping, timeouts and deadlines.
+//!
+//! A timeout here is a scope. When it fires, it cancels the kernel operations inside it, and
+//! returns only once they have stopped. One that does not fire costs no system call or allocation.
+
+use crate::context::Core;
+use crate::driver::Tick;
+use crate::error::Cancelled;
+use crate::scope::{Bounded, Limit};
+use crate::task::Wait;
+use crate::tree::NodeRef;
+use pin_project_lite::pin_project;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+/// The time on the runtime's clock, which the simulator makes virtual. Outside a runtime it is
+/// `Instant::now()`.
+pub fn now() -> Instant {
+    Core::try_current().map_or_else(Instant::now, |core| core.clock.instant(core.clock.now()))
+}
+
+/// The earliest deadline of the scopes and timeouts around the caller, to pass downstream.
+pub fn deadline() -> Option<Instant> {
+    let core = Core::try_current()?;
+    let deadline = core.tree(|tree| tree.effective_deadline(core.node()));
+    (deadline != Tick::NEVER).then(|| core.clock.instant(deadline))
+}
+
+/// Waits for at least `duration`, from its first poll. `Duration::MAX` waits for ever.
+///
+/// # Cancellation
+/// Fails at once, unless the time had already come.
+pub async fn sleep(duration: Duration) -> Result<(), Cancelled> {
+    sleep_to(|_, now| now.after(duration)).await
+}
+
+/// Waits until `at`.
+///
+/// # Cancellation
+/// Fails at once, unless the time had already come.
+pub async fn sleep_until(at: Instant) -> Result<(), Cancelled> {
+    sleep_to(|core, _| core.clock.tick(at)).await
+}
+
+fn sleep_to(deadline: impl Fn(&Core, Tick) -> Tick) -> impl Future<Output = Result<(), Cancelled>> {
+    let mut wait: Option<Wait> = None;
+    poll_fn(move |cx| {
+        if wait.is_none() {
+            let core = Core::current();
+            ready!(core.admit(cx))?;
+            let now = core.clock.now();
+            let deadline = deadline(&core, now);
+            if deadline <= now {
+                return Poll::Ready(Ok(()));
+            }
+            wait = Some(Wait::new(core, "sleep", deadline));
+        }
+        wait.as_ref().expect("it was just made").poll(cx)
+    })
+}
+
+/// Runs a future that returns a `Result`, and cancels it `budget` after its first poll.
+///
+/// A budget of zero fails before `future` is polled, and `Duration::MAX` is no limit. Given
+/// `&mut future`, it cancels whatever that future started while inside it.
+///
+/// # Cancellation
+/// Fails if a wait inside was cut short, whatever `future` returned. An operation that completed
+/// in a race with the deadline is not cut short: its result is returned.
+#[inline]
+pub fn timeout<T, E: From<Cancelled>>(
+    budget: Duration,
+    future: impl Future<Output = Result<T, E>>,
+) -> impl Future<Output = Result<T, E>> {
+    Flatten { bounded: Bounded::new("timeout", Limit::Timeout, budget, future) }
+}
+
+/// Like [`timeout`], for a future with any output.
+///
+/// # Cancellation
+/// As for `timeout`. A future from elsewhere, which cannot be told, is dropped.
+#[inline]
+pub fn within<F: IntoFuture>(
+    budget: Duration,
+    future: F,
+) -> impl Future<Output = Result<F::Output, Cancelled>> {
+    Bounded::new("within", Limit::Timeout, budget, future.into_future())
+}
+
+/// Runs `body`, and cancels it when it has gone for `limit` without calling [`Idle::reset`].
+///
+/// Because it moves, this limit does not show in [`deadline`].
+///
+/// # Cancellation
+/// As for [`timeout`].
+pub fn idle_timeout<T, E: From<Cancelled>>(
+    limit: Duration,
+    body: impl AsyncFnOnce(&Idle) -> Result<T, E>,
+) -> impl Future<Output = Result<T, E>> {
+    let future = async move {
+        let core = Core::current();
+        let node = core.tree(|tree| tree.reference(core.node()));
+        body(&Idle { core, node, limit }).await
+    };
+    Flatten { bounded: Bounded::new("idle_timeout", Limit::IdleTimeout, limit, future) }
+}
+
+/// The timer of an [`idle_timeout`].
+pub struct Idle {
+    core: Rc<Core>,
+    node: NodeRef,
+    limit: Duration,
+}
+
+impl Idle {
+    /// Records activity: the whole limit starts again from now.
+    #[inline]
+    pub fn reset(&self) {
+        let deadline = self.core.clock.now().after(self.limit);
+        self.core.tree(|tree| {
+            tree.resolve(self.node).into_iter().for_each(|id| tree.set_deadline(id, deadline))
+        });
+    }
+}
+
+impl fmt::Debug for Idle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Idle").field("limit", &self.limit).finish_non_exhaustive()
+    }
+}
+
+pin_project! {
+    // An `async fn` would hold the future twice.
+    struct Flatten<F: Future> {
+        #[pin]
+        bounded: Bounded<F>,
+    }
+}
+
+impl<T, E: From<Cancelled>, F: Future<Output = Result<T, E>>> Future for Flatten<F> {
+    type Output = Result<T, E>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T, E>> {
+        self.project().bounded.poll(cx).map(|result| result?)
+    }
+}
+
+/// Ticks every `period`. The first tick is at once.
+///
+/// # Errors
+/// If `period` is zero, since that would never wait.
+pub fn interval(period: Duration) -> io::Result<Interval> {
+    if period.is_zero() {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidInput,
+            "an interval of zero would spin: give a longer period",
+        ));
+    }
+    Ok(Interval { period, next: Next::First })
+}
+
+/// A steady beat, from [`interval`]. It does not drift, and skips the ticks that were missed.
+#[derive(Debug)]
+pub struct Interval {
+    period: Duration,
+    next: Next,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Next {
+    First,
+    At(Instant),
+    Never,
+}
+
+impl Interval {
+    /// Waits for the next tick, and returns when it was due.
+    ///
+    /// # Cancellation
+    /// The tick is not used up.
+    pub async fn tick(&mut self) -> Result<Instant, Cancelled> {
+        let due = match self.next {
+            Next::First => now(),
+            Next::At(due) => due,
+            Next::Never => loop {
+                sleep(Duration::MAX).await?;
+            },
+        };
+        sleep_until(due).await?;
+        let now = now();
+        let into_period =
+            Duration::from_nanos_u128(now.duration_since(due).as_nanos() % self.period.as_nanos());
+        self.next = now.checked_add(self.period - into_period).map_or(Next::Never, Next::At);
+        Ok(due)
+    }
+}

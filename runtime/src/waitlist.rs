@@ -1,0 +1,86 @@
+//! A first-come, first-served queue of wakers.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+
+/// Waiters in order of arrival. Only a waiter removes its own [`Place`], and the first wakes its
+/// successor as it leaves, so a wake is never lost to a waiter that gave up.
+#[derive(Default)]
+pub(crate) struct WaitList(RefCell<BTreeMap<u64, Option<Waker>>>);
+
+impl WaitList {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
+    pub(crate) fn join(&self) -> Place<'_> {
+        let mut places = self.0.borrow_mut();
+        let ticket = places.last_key_value().map_or(0, |(last, _)| last + 1);
+        places.insert(ticket, None);
+        Place { list: self, ticket }
+    }
+
+    /// Joins at the first poll, and waits until `ready` holds.
+    pub(crate) async fn until(&self, ready: impl Fn(&Place<'_>) -> bool) {
+        self.join().until(ready).await;
+    }
+
+    #[inline]
+    pub(crate) fn wake_first(&self) {
+        if !self.is_empty() {
+            let first = self.0.borrow_mut().values_mut().next().and_then(Option::take);
+            first.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn wake_all(&self) {
+        if !self.is_empty() {
+            let all: Vec<_> = self.0.borrow_mut().values_mut().filter_map(Option::take).collect();
+            all.into_iter().for_each(Waker::wake);
+        }
+    }
+}
+
+/// One waiter's place in a [`WaitList`].
+pub(crate) struct Place<'a> {
+    list: &'a WaitList,
+    ticket: u64,
+}
+
+impl Place<'_> {
+    /// Waits until `ready` holds, which is checked at each wake, and then leaves.
+    pub(crate) async fn until(self, ready: impl Fn(&Place<'_>) -> bool) {
+        poll_fn(|cx| {
+            if ready(&self) {
+                return Poll::Ready(());
+            }
+            self.register(cx.waker());
+            Poll::Pending
+        })
+        .await
+    }
+
+    pub(crate) fn is_first(&self) -> bool {
+        self.list.0.borrow().keys().next() == Some(&self.ticket)
+    }
+
+    pub(crate) fn register(&self, waker: &Waker) {
+        // Cloning and dropping a waker run user code, so both stay outside the borrow.
+        let waker = Some(waker.clone());
+        let _previous = self.list.0.borrow_mut().insert(self.ticket, waker);
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let was_first = self.is_first();
+        let _waker = self.list.0.borrow_mut().remove(&self.ticket);
+        if was_first {
+            self.list.wake_first();
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Running one test on several backends.
+
+use ringfence::observe::stats;
+use ringfence::{Builder, Runtime};
+use std::io::Write;
+
+/// Says that a test cannot run here. In CI that is a failure.
+pub fn skip(why: &str) {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    assert!(std::env::var_os("CI").is_none(), "{test} cannot run: {why}");
+    // Straight to the descriptor, which the test harness does not capture.
+    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {why}");
+}
+
+/// Calls `test` with a builder for io_uring, or skips aloud.
+pub fn with_io_uring(test: impl Fn(Builder)) {
+    test(Runtime::builder());
+}
+
+/// Calls `test` with a builder for each backend that has real descriptors and threads.
+pub fn with_real_backends(test: impl Fn(Builder)) {
+    with_io_uring(&test);
+}
+
+/// Calls `test` with a builder for each backend. For the simulator that is several seeds.
+pub fn with_every_backend(test: impl Fn(Builder)) {
+    with_real_backends(&test);
+}
+
+/// Runs `test` on each backend, and checks that it leaves nothing behind.
+pub fn on_every_backend(test: impl AsyncFn()) {
+    with_every_backend(|builder| run(&builder, test()));
+}
+
+/// Runs `test` on each real backend, and checks that it leaves nothing behind.
+pub fn on_real_backends(test: impl AsyncFn()) {
+    with_real_backends(|builder| run(&builder, test()));
+}
+
+/// Runs `test`, and checks that it leaves no task, operation or buffer behind.
+pub fn run(builder: &Builder, test: impl Future<Output = ()>) {
+    let runtime = builder.build().unwrap();
+    runtime.block_on(test);
+    let left = runtime.block_on(async { stats() });
+    assert_eq!(
+        (left.tasks, left.operations, left.buffers),
+        (0, 0, 0),
+        "tasks, operations and buffers left"
+    );
+}

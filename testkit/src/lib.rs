@@ -1,0 +1,7 @@
+//! What ringfence's own tests share.
+
+mod backends;
+mod fixtures;
+
+pub use backends::*;
+pub use fixtures::*;
