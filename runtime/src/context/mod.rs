@@ -9,6 +9,7 @@ use crate::memory::Arena;
 use crate::report::{Hook, Report, ReportKind};
 use crate::tree::{Deferred, NodeId, PATIENCE, Tree, Verdict};
 use std::cell::{Cell, Ref, RefCell};
+use std::io;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -55,6 +56,7 @@ pub(crate) struct Core {
     pub(crate) clock: Clock,
     pub(crate) arena: Rc<Arena>,
     hook: Option<Hook>,
+    random: RefCell<fastrand::Rng>,
 }
 
 impl Core {
@@ -66,6 +68,7 @@ impl Core {
             polls_left: Cell::new(0),
             clock: driver.clock().clone(),
             arena: driver.arena().clone(),
+            random: RefCell::new(fastrand::Rng::with_seed(driver.clock().seed())),
             mailroom: RefCell::new(Some(mailroom)),
             driver: RefCell::new(Some(driver)),
             hook,
@@ -165,6 +168,24 @@ impl Core {
                 tree.fire_deadlines(self.clock.now());
             }
         });
+    }
+
+    /// 64 random bits, for jitter and the like. In the simulator the seed decides them.
+    #[allow(dead_code)]
+    pub(crate) fn random(&self) -> u64 {
+        self.random.borrow_mut().u64(..)
+    }
+
+    /// Fails with `Unsupported` if the thread's core is simulated. `what` names the real thing that
+    /// the caller needs, such as "threads".
+    pub(crate) fn require_real(what: &str) -> io::Result<()> {
+        match Core::try_current() {
+            Some(core) if core.clock.is_simulated() => Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                format!("the simulator has no {what}: test this on a real driver"),
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Gives up the core's descriptors, which its futures must not keep open.

@@ -1,6 +1,7 @@
 //! A core's time.
 
 use std::cell::Cell;
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -34,6 +35,15 @@ pub(crate) struct Clock {
 impl Clock {
     pub(crate) fn new(simulated: Option<Rc<Cell<Tick>>>) -> Clock {
         Clock { epoch: Instant::now(), simulated }
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.simulated.is_some()
+    }
+
+    /// Where the core's randomness starts.
+    pub(crate) fn seed(&self) -> u64 {
+        RandomState::new().hash_one(self.epoch)
     }
 
     #[inline]

@@ -90,6 +90,7 @@ impl Socket {
 
     /// Takes over a socket from elsewhere, and makes it non-blocking.
     pub fn from_fd(fd: OwnedFd) -> io::Result<Socket> {
+        Core::require_real("descriptors")?;
         SockRef::from(&fd).set_nonblocking(true)?;
         Ok(Socket::new(Handle::new(fd)))
     }
