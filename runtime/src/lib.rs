@@ -66,6 +66,7 @@ mod executor;
 mod cores;
 
 pub use cores::{Cores, core_index};
+pub use driver::choice::{Driver, DriverChoice};
 pub use error::{Cancelled, Failure, Fault, Panic, Reason, ScopeError};
 pub use executor::{Builder, Runtime};
 pub use report::{Report, ReportKind};

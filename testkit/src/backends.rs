@@ -1,8 +1,9 @@
 //! Running one test on several backends.
 
 use ringfence::observe::stats;
-use ringfence::{Builder, Runtime};
+use ringfence::{Builder, Driver, Runtime};
 use std::io::Write;
+use std::sync::OnceLock;
 
 /// Says that a test cannot run here. In CI that is a failure.
 pub fn skip(why: &str) {
@@ -14,12 +15,32 @@ pub fn skip(why: &str) {
 
 /// Calls `test` with a builder for io_uring, or skips aloud.
 pub fn with_io_uring(test: impl Fn(Builder)) {
-    test(Runtime::builder());
+    let builder = Runtime::builder().driver(Driver::IoUring);
+    static REFUSAL: OnceLock<Option<String>> = OnceLock::new();
+    match REFUSAL.get_or_init(|| builder.probe().err().map(|error| error.to_string())) {
+        None => announced("io_uring", builder, test),
+        Some(refusal) => skip(refusal),
+    }
+}
+
+/// Calls `test` with a builder for epoll.
+pub fn with_epoll(test: impl Fn(Builder)) {
+    announced("epoll", Runtime::builder().driver(Driver::Epoll), test);
+}
+
+/// Names the backend in the output that the harness shows if the test fails.
+fn announced(backend: &str, builder: Builder, test: impl Fn(Builder)) {
+    println!("on {backend}");
+    test(builder);
 }
 
 /// Calls `test` with a builder for each backend that has real descriptors and threads.
 pub fn with_real_backends(test: impl Fn(Builder)) {
-    with_io_uring(&test);
+    with_io_uring(|builder| {
+        test(builder.clone());
+        announced("io_uring as of Linux 6.1", builder.__without_newer_features(), &test);
+    });
+    with_epoll(&test);
 }
 
 /// Calls `test` with a builder for each backend. For the simulator that is several seeds.

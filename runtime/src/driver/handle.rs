@@ -1,13 +1,16 @@
 //! Descriptors, and the set-up calls that never wait.
 
+use super::epoll::Watch;
 use socket2::{Domain, SockAddr, SockRef, Type};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 /// An open descriptor. Requests share it, so it closes only after the last has ended (rule 3).
 pub(crate) struct Handle {
+    /// Declared first, so that it goes while the descriptor is open.
+    pub(super) watch: RefCell<Option<Watch>>,
     fd: OwnedFd,
     /// Bytes that the kernel has taken from sends.
     pub(crate) sent: Cell<u64>,
@@ -16,7 +19,7 @@ pub(crate) struct Handle {
 impl Handle {
     /// Takes over a descriptor, which must be non-blocking unless it is a regular file.
     pub(crate) fn new(fd: OwnedFd) -> Handle {
-        Handle { fd, sent: Cell::new(0) }
+        Handle { watch: RefCell::new(None), fd, sent: Cell::new(0) }
     }
 
     pub(crate) fn socket(domain: Domain, kind: Type) -> io::Result<Handle> {

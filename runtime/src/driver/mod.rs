@@ -14,7 +14,9 @@
 //! 4. No request is dropped inside the driver, because dropping one can run user code. It leaves
 //!    in a [`Completion`].
 
+pub(crate) mod choice;
 mod clock;
+mod epoll;
 mod handle;
 mod request;
 mod table;
@@ -26,6 +28,7 @@ pub(crate) use request::{Payload, Peer, Request};
 pub(crate) use table::{OpId, Sink};
 
 use crate::memory::{Arena, Chunk};
+use choice::DriverChoice;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::{Domain, Type};
 use std::cmp::Reverse;
@@ -45,6 +48,10 @@ const LONGEST_RETRY: Duration = Duration::from_millis(128);
 /// The settings that reach a backend.
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
+    /// `None` leaves it to the environment.
+    pub(crate) driver: Option<DriverChoice>,
+    /// Whether io_uring may use what is newer than Linux 6.1.
+    pub(crate) newer_features: bool,
     pub(crate) submission_entries: u32,
     pub(crate) completion_entries: u32,
     pub(crate) buffers: usize,
@@ -55,6 +62,8 @@ impl Default for Config {
     fn default() -> Config {
         // 92 KiB of rings a core, so that 64 cores fit the usual 8 MiB of RLIMIT_MEMLOCK.
         Config {
+            driver: None,
+            newer_features: true,
             submission_entries: 256,
             completion_entries: 4096,
             buffers: 256,
@@ -107,6 +116,7 @@ pub(crate) struct Counters {
 
 pub(crate) struct Driver {
     backend: Box<dyn Backend>,
+    choice: DriverChoice,
     table: Table,
     arena: Rc<Arena>,
     clock: Clock,
@@ -124,8 +134,11 @@ impl Driver {
         let arena = Arena::new(config.buffer_size, config.buffers);
         let doorbell =
             Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
-        let backend = uring::Uring::new(config, &arena, doorbell.clone())?;
-        Ok(Driver::with_backend(Box::new(backend), arena, Clock::new(None), Some(doorbell)))
+        let (backend, choice) = open(config, &arena, &doorbell)?;
+        Ok(Driver {
+            choice,
+            ..Driver::with_backend(backend, arena, Clock::new(None), Some(doorbell))
+        })
     }
 
     fn with_backend(
@@ -136,6 +149,7 @@ impl Driver {
     ) -> Driver {
         Driver {
             backend,
+            choice: DriverChoice::simulator(),
             table: Table::default(),
             arena,
             clock,
@@ -145,6 +159,10 @@ impl Driver {
             retries: BinaryHeap::new(),
             counters: Counters::default(),
         }
+    }
+
+    pub(crate) fn choice(&self) -> &DriverChoice {
+        &self.choice
     }
 
     pub(crate) fn arena(&self) -> &Rc<Arena> {
@@ -284,6 +302,31 @@ impl Driver {
             return Some(Completion::Ended { tag, sink, request, result });
         }
     }
+}
+
+/// Starts the real backend that is asked for, or the best that works.
+fn open(
+    config: &Config,
+    arena: &Rc<Arena>,
+    doorbell: &Arc<EventFd>,
+) -> io::Result<(Box<dyn Backend>, DriverChoice)> {
+    use choice::Driver::{Auto, Epoll, IoUring};
+    let mut choice = config.driver.clone().map_or_else(DriverChoice::from_environment, Ok)?;
+    if choice.driver != Some(Epoll) {
+        match (uring::Uring::new(config, arena, doorbell.clone()), choice.driver == Some(Auto)) {
+            (Ok(ring), true) => {
+                return Ok((Box::new(ring), DriverChoice::new(IoUring, "it is available")));
+            }
+            (Ok(ring), false) => return Ok((Box::new(ring), choice)),
+            (Err(refusal), true) => choice = DriverChoice::new(Epoll, &refusal.to_string()),
+            (Err(refusal), false) => {
+                let message =
+                    format!("{refusal}; or choose the driver auto or epoll, not {choice}");
+                return Err(io::Error::new(refusal.kind(), message));
+            }
+        }
+    }
+    Ok((Box::new(epoll::Epoll::new(arena, doorbell)?), choice))
 }
 
 /// Takes account of one attempt at a request, and says whether another is needed.

@@ -2,6 +2,7 @@
 
 use super::Runtime;
 use crate::context::Core;
+use crate::driver::choice::{self, DriverChoice};
 use crate::driver::{Config, Driver};
 use crate::inbox::Mailroom;
 use crate::report::{Hook, Report};
@@ -20,6 +21,20 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// Chooses the driver, whatever `RINGFENCE_DRIVER` says. With neither it is
+    /// [`Auto`](crate::Driver::Auto).
+    pub fn driver(mut self, driver: choice::Driver) -> Self {
+        self.config.driver = Some(DriverChoice::new(driver, "set by the program"));
+        self
+    }
+
+    /// For ringfence's own tests, and not part of the API: uses io_uring as on Linux 6.1.
+    #[doc(hidden)]
+    pub fn __without_newer_features(mut self) -> Self {
+        self.config.newer_features = false;
+        self
+    }
+
     /// The sizes of io_uring's submission queue (1 to 32,768; 256 by default) and completion queue
     /// (at least as large, up to 65,536; 4,096 by default). Neither limits the operations in flight.
     pub fn queue_sizes(mut self, submissions: u32, completions: u32) -> Self {
@@ -55,10 +70,18 @@ impl Builder {
         self
     }
 
+    /// Finds out which driver these settings get here, and why, by starting one and closing it.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build).
+    pub fn probe(&self) -> io::Result<DriverChoice> {
+        Ok(self.build()?.driver())
+    }
+
     /// Creates a runtime for the calling thread.
     ///
     /// # Errors
-    /// If a setting is out of range, or the kernel refuses.
+    /// If a setting is out of range, `RINGFENCE_DRIVER` names no driver, or the kernel refuses.
     pub fn build(&self) -> io::Result<Runtime> {
         let config = &self.config;
         check("the submission queue size", config.submission_entries, 1..=32_768)?;

@@ -6,6 +6,7 @@ pub use builder::Builder;
 
 use crate::context::{Core, OnDrop};
 use crate::driver::Completion;
+use crate::driver::choice::DriverChoice;
 use crate::error::Panic;
 use crate::report::ReportKind;
 use crate::tree::NodeId;
@@ -36,6 +37,12 @@ impl Runtime {
     /// The default settings, to change.
     pub fn builder() -> Builder {
         Builder::default()
+    }
+
+    /// Which driver it uses, and why.
+    #[must_use]
+    pub fn driver(&self) -> DriverChoice {
+        self.core.driver(|driver| driver.choice().clone())
     }
 
     /// Runs `future` to its end, and then waits for the operations that it left cancelled.

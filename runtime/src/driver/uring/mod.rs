@@ -2,6 +2,7 @@
 
 mod buffers;
 mod entries;
+mod refusal;
 mod setup;
 
 use super::table::Table;
@@ -44,9 +45,12 @@ impl Uring {
         arena: &Rc<Arena>,
         doorbell: Arc<EventFd>,
     ) -> io::Result<Uring> {
-        let mut ring = setup::ring(config)?;
-        let buffers = BufferRing::register(&ring, arena, config.buffers)?;
-        let features = Features::probe(&mut ring)?;
+        let mut ring = setup::ring(config).map_err(refusal::explain)?;
+        let buffers =
+            BufferRing::register(&ring, arena, config.buffers).map_err(refusal::explain)?;
+        // Even if the answer is not wanted, since a filter may allow setting up but not entering.
+        let features = Features::probe(&mut ring).map_err(refusal::explain)?;
+        let features = if config.newer_features { features } else { Features::default() };
         Ok(Uring {
             ring,
             buffers,

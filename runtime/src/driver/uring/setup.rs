@@ -24,6 +24,7 @@ pub(super) fn ring(config: &Config) -> io::Result<IoUring> {
 }
 
 /// What is newer than Linux 6.1.
+#[derive(Default)]
 pub(super) struct Features {
     /// A multishot receive can be capped in bytes (6.17).
     pub(super) capped_multishot: bool,

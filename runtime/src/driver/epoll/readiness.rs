@@ -1,0 +1,187 @@
+//! What is known about each descriptor, so that a call that would block is not even made.
+//!
+//! A descriptor is registered once, edge-triggered, when a call on it first blocks. From then on
+//! a direction counts as ready from an event until a call finds that it is not.
+
+use crate::driver::{Handle, OpId};
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::EventFd;
+use slab::Slab;
+use socket2::{Protocol, SockRef};
+use std::cell::RefCell;
+use std::os::fd::{AsRawFd, RawFd};
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+use std::{io, ptr};
+
+/// The event data of the doorbell. All others are keys of [`Registry::sources`].
+const DOORBELL: u64 = u64::MAX;
+
+/// Events taken in one wait. Each may fill a buffer, and so few stay in the CPU's cache.
+const BATCH: usize = 64;
+
+const FAILED: EpollFlags = EpollFlags::EPOLLERR.union(EpollFlags::EPOLLHUP);
+/// What a read stops short of: the end of the stream, an error, or TCP's urgent mark.
+const BOUNDARY: EpollFlags = FAILED.union(EpollFlags::EPOLLRDHUP).union(EpollFlags::EPOLLPRI);
+const READABLE: EpollFlags = BOUNDARY.union(EpollFlags::EPOLLIN);
+const WRITABLE: EpollFlags = FAILED.union(EpollFlags::EPOLLOUT);
+
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    Read,
+    Write,
+}
+
+/// One direction of one registered descriptor.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    source: u32,
+    direction: Direction,
+}
+
+#[derive(Default)]
+struct Side {
+    blocked: bool,
+    waiting: Vec<OpId>,
+}
+
+struct Source {
+    /// By [`Direction`].
+    sides: [Side; 2],
+    /// A read that does not fill its buffer has taken all there is. That holds for TCP until it
+    /// reports a [`BOUNDARY`]; a Unix socket also stops, unannounced, at a passed descriptor.
+    short_read_drains: bool,
+}
+
+struct Registry {
+    epoll: Epoll,
+    sources: RefCell<Slab<Source>>,
+}
+
+/// A descriptor's registration, which its [`Handle`] drops before closing it or giving it away.
+///
+/// Closing is not enough: epoll watches the open file, which lives on in any duplicate.
+pub(crate) struct Watch {
+    registry: Weak<Registry>,
+    source: u32,
+    fd: RawFd,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let Some(registry) = self.registry.upgrade() else { return };
+        let epoll = registry.epoll.0.as_raw_fd();
+        // SAFETY: removing takes no event. It cannot fail, since the descriptor is still open.
+        unsafe { libc::epoll_ctl(epoll, libc::EPOLL_CTL_DEL, self.fd, ptr::null_mut()) };
+        registry.sources.borrow_mut().remove(self.source as usize);
+    }
+}
+
+pub(super) struct Readiness {
+    registry: Rc<Registry>,
+    events: [EpollEvent; BATCH],
+}
+
+impl Readiness {
+    pub(super) fn new(doorbell: &EventFd) -> io::Result<Readiness> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        // Every write is an edge, so the eventfd is never read.
+        epoll
+            .add(doorbell, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, DOORBELL))?;
+        let registry = Rc::new(Registry { epoll, sources: RefCell::default() });
+        Ok(Readiness { registry, events: [EpollEvent::empty(); BATCH] })
+    }
+
+    #[inline]
+    fn source(&self, handle: &Handle) -> Option<u32> {
+        let watch = handle.watch.borrow();
+        let ours = |watch: &&Watch| watch.registry.as_ptr() == Rc::as_ptr(&self.registry);
+        watch.as_ref().filter(ours).map(|watch| watch.source)
+    }
+
+    #[inline]
+    fn side<T>(&self, place: Place, work: impl FnOnce(&mut Side) -> T) -> T {
+        let mut sources = self.registry.sources.borrow_mut();
+        work(&mut sources[place.source as usize].sides[place.direction as usize])
+    }
+
+    /// Where to wait, if a call is known to block.
+    #[inline]
+    pub(super) fn blocked(&self, handle: &Handle, direction: Direction) -> Option<Place> {
+        let place = Place { source: self.source(handle)?, direction };
+        self.side(place, |side| side.blocked).then_some(place)
+    }
+
+    /// Notes that a call would have blocked, and says where to wait.
+    pub(super) fn block(&self, handle: &Handle, direction: Direction) -> Result<Place, Errno> {
+        let source = self.source(handle).map_or_else(|| self.register(handle), Ok)?;
+        let place = Place { source, direction };
+        self.side(place, |side| side.blocked = true);
+        Ok(place)
+    }
+
+    /// Notes that a read from a stream did not fill its buffer.
+    #[inline]
+    pub(super) fn read_short(&self, handle: &Handle) {
+        if let Some(source) = self.source(handle) {
+            let source = &mut self.registry.sources.borrow_mut()[source as usize];
+            source.sides[Direction::Read as usize].blocked = source.short_read_drains;
+        }
+    }
+
+    /// The kernel reports what is ready already, so nothing since the blocked call is missed.
+    fn register(&self, handle: &Handle) -> Result<u32, Errno> {
+        let fd = handle.fd().map_err(|_| Errno::EBADF)?;
+        let is_tcp = matches!(SockRef::from(&fd).protocol(), Ok(Some(Protocol::TCP)));
+        let mut sources = self.registry.sources.borrow_mut();
+        let source = sources.vacant_key() as u32;
+        let interest = READABLE | WRITABLE | EpollFlags::EPOLLET;
+        self.registry.epoll.add(fd, EpollEvent::new(interest, source.into()))?;
+        sources.insert(Source { sides: Default::default(), short_read_drains: is_tcp });
+        let registry = Rc::downgrade(&self.registry);
+        handle.watch.replace(Some(Watch { registry, source, fd: handle.raw() }));
+        Ok(source)
+    }
+
+    #[inline]
+    pub(super) fn park(&self, place: Place, id: OpId) {
+        self.side(place, |side| side.waiting.push(id));
+    }
+
+    pub(super) fn unpark(&self, place: Place, id: OpId) {
+        self.side(place, |side| {
+            // From the back, since cancels come newest first.
+            let position = side.waiting.iter().rposition(|&waiting| waiting == id);
+            side.waiting.remove(position.expect("it was parked here"));
+        });
+    }
+
+    /// Waits for events, and moves the requests that they concern to `woken`, oldest first.
+    pub(super) fn wait(
+        &mut self,
+        timeout: Option<Duration>,
+        woken: &mut Vec<OpId>,
+    ) -> io::Result<()> {
+        // Rounded up, or the last millisecond before a deadline would be a spin.
+        let timeout = timeout.map_or(EpollTimeout::NONE, |timeout| {
+            timeout.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(EpollTimeout::MAX)
+        });
+        let count = match self.registry.epoll.wait(&mut self.events, timeout) {
+            Err(Errno::EINTR) => 0,
+            result => result?,
+        };
+        let mut sources = self.registry.sources.borrow_mut();
+        for event in self.events[..count].iter().filter(|event| event.data() != DOORBELL) {
+            let source = &mut sources[event.data() as usize];
+            source.short_read_drains &= !event.events().intersects(BOUNDARY);
+            for (side, ready) in source.sides.iter_mut().zip([READABLE, WRITABLE]) {
+                if event.events().intersects(ready) {
+                    side.blocked = false;
+                    woken.append(&mut side.waiting);
+                }
+            }
+        }
+        Ok(())
+    }
+}
