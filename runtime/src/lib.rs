@@ -57,6 +57,10 @@ mod scope;
 
 pub mod time;
 
+pub mod sync;
+
+mod policy;
+
 pub mod io;
 
 pub mod observe;
@@ -69,5 +73,6 @@ pub use cores::{Cores, core_index};
 pub use driver::choice::{Driver, DriverChoice};
 pub use error::{Cancelled, Failure, Fault, Panic, Reason, ScopeError};
 pub use executor::{Builder, Runtime};
+pub use policy::{Incomplete, QuorumBuilder, QuorumError};
 pub use report::{Report, ReportKind};
 pub use scope::{CancelHandle, Scope, ScopeBuilder, Task, scope, shield};

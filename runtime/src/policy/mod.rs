@@ -1,0 +1,16 @@
+//! Failure policies beyond `fail_fast` and `supervise`, each built on those two.
+
+mod collect;
+mod quorum;
+mod ready;
+
+pub use collect::Incomplete;
+pub use quorum::{QuorumBuilder, QuorumError};
+
+use crate::error::{Cancelled, ScopeError};
+use std::convert::Infallible;
+
+/// Why a scope ended whose tasks cannot fail.
+fn cancellation(error: &ScopeError<Infallible>) -> Cancelled {
+    *error.cancelled().expect("a scope error has a cause, and a panic would have resumed")
+}

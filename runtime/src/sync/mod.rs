@@ -1,0 +1,23 @@
+//! Back-pressure and signalling between the tasks of one core.
+//!
+//! Every wait here fails with [`Cancelled`](crate::Cancelled) in a cancelled scope, and is served
+//! first come, first served. What was granted to a waiter that is then cancelled is still
+//! delivered, and what was granted to one that is dropped goes to the next in line.
+//!
+//! Nothing here is `Send` or `Sync`, so nothing costs an atomic operation. The children of a scope
+//! can borrow these, and need no `Rc`.
+
+mod channel;
+mod event;
+mod mutex;
+mod oneshot;
+mod permits;
+mod semaphore;
+mod workers;
+
+pub use channel::{Receiver, Reservation, SendError, Sender, channel};
+pub use event::Event;
+pub use mutex::{Mutex, MutexGuard};
+pub use oneshot::{OneshotReceiver, OneshotSender, oneshot};
+pub(crate) use permits::Permits;
+pub use semaphore::{Permit, Semaphore};
