@@ -1,11 +1,10 @@
 //! One runtime on each CPU, under root scopes that stand or fall together.
 
+use crate::affinity;
 use crate::context::OnDrop;
 use crate::error::{Causes, Failure, Fault, Reason, ScopeError};
 use crate::executor::{Builder, Runtime};
 use crate::scope::{CancelHandle, Scope, scope};
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::Pid;
 use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::sync::{OnceLock, mpsc};
@@ -105,8 +104,9 @@ impl Cores {
                     threads,
                     move || {
                         INDEX.set(Some(index));
-                        let runtime =
-                            cpu.map_or(Ok(()), pin_to).and_then(|()| self.runtime.build());
+                        let runtime = cpu
+                            .map_or(Ok(()), affinity::pin_to)
+                            .and_then(|()| self.runtime.build());
                         let runtime = runtime.map_err(|error| tell.send(error)).ok();
                         drop(tell);
                         runtime.filter(|_| *all_started.wait()).map(|runtime| main(index, &runtime))
@@ -137,21 +137,8 @@ impl Cores {
         if !self.pin {
             return Ok(vec![None; self.count]);
         }
-        let allowed = sched_getaffinity(Pid::from_raw(0))?;
-        Ok((0..CpuSet::count())
-            .filter(|&cpu| allowed.is_set(cpu) == Ok(true))
-            .take(self.count)
-            .map(Some)
-            .collect())
+        Ok(affinity::allowed()?.take(self.count).map(Some).collect())
     }
-}
-
-fn pin_to(cpu: usize) -> io::Result<()> {
-    let mut set = CpuSet::new();
-    set.set(cpu)?;
-    sched_setaffinity(Pid::from_raw(0), &set).map_err(|error| {
-        io::Error::other(format!("cannot pin a core to CPU {cpu} ({error}): turn pinning off"))
-    })
 }
 
 /// What ties the root scopes together.

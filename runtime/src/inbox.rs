@@ -24,6 +24,7 @@ pub(crate) enum Message {
     Wake(NodeRef),
     WakeAll,
     Cancel(NodeRef, Reason),
+    JobEnded(NodeRef),
 }
 
 /// The sending side.

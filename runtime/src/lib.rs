@@ -49,6 +49,8 @@ mod context;
 
 mod op;
 
+mod job;
+
 pub mod task;
 
 pub mod buf;
@@ -61,6 +63,10 @@ pub mod sync;
 
 mod policy;
 
+mod affinity;
+
+mod blocking;
+
 pub mod io;
 
 pub mod observe;
@@ -69,6 +75,7 @@ mod executor;
 
 mod cores;
 
+pub use blocking::{StopFlag, ThreadPool, blocking};
 pub use cores::{Cores, core_index};
 pub use driver::choice::{Driver, DriverChoice};
 pub use error::{Cancelled, Failure, Fault, Panic, Reason, ScopeError};

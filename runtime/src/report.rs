@@ -19,6 +19,10 @@ pub enum ReportKind {
     Panic,
     /// A task's error could not be returned, because its scope resumed a panic.
     LostError,
+    /// Work on another thread panicked, and its future had been dropped.
+    UnclaimedPanic,
+    /// A job that cannot be interrupted, such as a name lookup, was left running at shutdown.
+    Abandoned,
 }
 
 /// Trouble that no caller is left to receive. It goes to the hook given to
@@ -65,6 +69,8 @@ impl fmt::Display for Report {
             ReportKind::Overrun => "overran its grace period and was stopped",
             ReportKind::Panic => "panicked during another panic",
             ReportKind::LostError => "failed in a scope that resumed a panic",
+            ReportKind::UnclaimedPanic => "panicked with nobody waiting for it",
+            ReportKind::Abandoned => "was still running at shutdown and was abandoned",
         };
         write!(f, "`{}` {what}", self.path.join("/"))?;
         // Quoted and escaped: a panic's message can hold anything.

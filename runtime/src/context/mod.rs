@@ -55,7 +55,7 @@ pub(crate) struct Core {
     pub(crate) polls_left: Cell<u32>,
     pub(crate) clock: Clock,
     pub(crate) arena: Rc<Arena>,
-    hook: Option<Hook>,
+    pub(crate) hook: Option<Hook>,
     random: RefCell<fastrand::Rng>,
 }
 
@@ -137,6 +137,7 @@ impl Core {
             match deferred {
                 Deferred::Wake(waker) => waker.wake(),
                 Deferred::Drop(waker) => drop(waker),
+                Deferred::Stop(job, why) => job.stop(why),
             }
         }
     }
@@ -163,6 +164,7 @@ impl Core {
                     tree.ids().collect::<Vec<_>>().into_iter().for_each(|id| tree.wake(id))
                 }
                 Message::Cancel(node, reason) => tree.cancel_ref(node, reason),
+                Message::JobEnded(node) => tree.end_job(node),
             });
             if tree.next_alarm().is_some() {
                 tree.fire_deadlines(self.clock.now());

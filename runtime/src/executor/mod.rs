@@ -9,7 +9,7 @@ use crate::driver::Completion;
 use crate::driver::choice::DriverChoice;
 use crate::error::Panic;
 use crate::report::ReportKind;
-use crate::tree::NodeId;
+use crate::tree::{NodeId, Tree};
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -22,7 +22,7 @@ const POLLS_PER_TURN: u32 = 64;
 /// One core's executor and driver, on the thread that made it. [`Cores`](crate::Cores) runs one on
 /// each CPU.
 ///
-/// Dropping it cancels every operation that is still in flight, and waits for those.
+/// Dropping it cancels every operation and job that is still under way, and waits for those.
 pub struct Runtime {
     core: Rc<Core>,
     spin: Duration,
@@ -52,12 +52,22 @@ impl Runtime {
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
         let _entered = self.core.enter();
         let output = Panic::catch(|| self.run(future));
-        while !self.core.tree(|tree| tree.is_settled(NodeId::ROOT)) {
-            self.core.tree(|tree| tree[NodeId::ROOT].woken = false);
-            self.turn();
-        }
+        self.settle(|tree| tree.is_settled(NodeId::ROOT));
         self.report_forgotten();
         output.unwrap_or_else(|panic| panic.resume())
+    }
+
+    /// Waits until what was stopped has ended, but for the jobs that may be abandoned (G2).
+    fn settle(&self, is_settled: impl Fn(&mut Tree) -> bool) {
+        let core = &*self.core;
+        core.tree(Tree::start_job_graces);
+        while !core.tree(&is_settled) {
+            core.tree(|tree| tree[NodeId::ROOT].woken = false);
+            self.turn();
+        }
+        for name in core.tree(Tree::abandon_jobs) {
+            core.report(ReportKind::Abandoned, NodeId::ROOT, Some(name), None);
+        }
     }
 
     fn run<F: Future>(&self, future: F) -> F::Output {
@@ -165,6 +175,7 @@ impl Drop for Runtime {
         let _close = OnDrop(|| core.close());
         core.tree(|tree| tree.ids().collect::<Vec<_>>().into_iter().for_each(|id| tree.stop(id)));
         while core.driver(|driver| driver.in_flight()) > 0 && self.drive(None).is_ok() {}
+        self.settle(|tree| !tree.has_stopping_job());
     }
 }
 

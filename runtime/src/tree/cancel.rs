@@ -68,7 +68,7 @@ impl Tree {
         self.for_each_child(id, |tree, child| tree.spread(child, cause));
         // What is busy is woken when it no longer is.
         match self[id].kind {
-            Kind::Op => self.stop(id),
+            Kind::Op | Kind::Job => self.stop(id),
             _ if self[id].busy == 0 => self.wake(id),
             _ => {}
         }
@@ -82,12 +82,14 @@ impl Tree {
         }
     }
 
-    /// Has the driver cancel an operation, if it is in flight.
+    /// Has the driver cancel an operation, or tells a job to stop, if it is under way.
     pub(crate) fn stop(&mut self, op: NodeId) {
-        if let Work::InFlight(id) = self[op].work {
-            self.stops.push(id);
-            self.set_work(op, Work::Stopping);
+        match self[op].work {
+            Work::InFlight(id) => self.stops.push(id),
+            Work::Away => self.tell_job(op),
+            _ => return,
         }
+        self.set_work(op, Work::Stopping);
     }
 
     /// Records an operation's final completion.

@@ -60,6 +60,8 @@ impl Tree {
             } else if self[id].kind == Kind::Wait {
                 self[id].work = Work::Done(0);
                 self.wake(id);
+            } else if self[id].kind == Kind::Job {
+                self.give_up_on(id);
             } else {
                 self.cancel(id, Reason::Deadline);
             }

@@ -5,17 +5,21 @@
 
 mod cancel;
 mod deadline;
+mod job;
 mod node;
 mod ready;
 
 pub(crate) use cancel::{PATIENCE, Verdict};
+pub(crate) use job::Stop;
 pub(crate) use node::{Extra, Kind, Node, NodeId, NodeRef, Notify, Run, Work};
 
 use crate::driver::{Clock, OpId};
+use crate::error::Cancelled;
 use crate::timer::Alarms;
 use std::collections::VecDeque;
 use std::iter;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 use std::task::Waker;
 
 /// How deep scopes and timeouts may nest. Each level takes stack while it is polled.
@@ -24,6 +28,7 @@ const MAX_DEPTH: u16 = 256;
 pub(crate) enum Deferred {
     Wake(Waker),
     Drop(Waker),
+    Stop(Arc<dyn Stop>, Cancelled),
 }
 
 pub(crate) struct Tree {

@@ -1,10 +1,12 @@
 //! What the tree is made of.
 
+use super::Stop;
 use crate::driver::{OpId, Tick};
 use crate::error::Cancelled;
 use crate::memory::Share;
 use std::num::NonZeroU32;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -54,11 +56,13 @@ pub(crate) enum Kind {
     Wait,
     /// A leaf: a kernel operation.
     Op,
+    /// A leaf: work on another thread.
+    Job,
 }
 
 impl Kind {
     pub(crate) fn is_leaf(self) -> bool {
-        matches!(self, Kind::Wait | Kind::Op)
+        matches!(self, Kind::Wait | Kind::Op | Kind::Job)
     }
 }
 
@@ -78,7 +82,9 @@ pub(crate) enum Run {
 pub(crate) enum Work {
     None,
     InFlight(OpId),
-    /// An operation that was told to stop, or a shield whose grace period is running. Every
+    /// A job that is queued or running on another thread.
+    Away,
+    /// An operation or a job that was told to stop, or a shield whose grace period is running. Every
     /// ancestor counts it in [`Node::busy`].
     Stopping,
     /// An operation's result, or 0 for a sleep that has elapsed.
@@ -106,8 +112,10 @@ impl Notify {
 pub(crate) struct Extra {
     /// A scope's pool.
     pub(crate) pool: Weak<Share>,
-    /// A shield's grace period.
+    /// A shield's or a job's grace period.
     pub(crate) grace: Duration,
+    /// How to stop a job.
+    pub(super) stop: Option<Arc<dyn Stop>>,
 }
 
 pub(crate) struct Node {

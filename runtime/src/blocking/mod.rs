@@ -1,0 +1,150 @@
+//! Running code that blocks, on threads that are not cores.
+
+mod pool;
+
+pub use pool::ThreadPool;
+
+use crate::context::Core;
+use crate::error::{Cancelled, Panic};
+use crate::job::{self, Job, Promise};
+use crate::task::cancellable;
+use crate::tree::{NodeId, Stop};
+use std::io;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+/// Runs `job` on another thread, and shows it in the task tree as `name`.
+///
+/// The process shares 128 threads for this, and further jobs queue. Use a [`ThreadPool`] for
+/// another limit.
+///
+/// ```
+/// # ringfence::Runtime::new()?.block_on(async {
+/// let sum = ringfence::blocking("sum", |stop| {
+///     (0..1000).try_fold(0, |sum, n| stop.check().map(|()| sum + n))
+/// });
+/// assert_eq!(sum.await??, 499_500);
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
+///
+/// # Errors
+/// If it is cancelled, if no thread can be started, and in the simulator.
+///
+/// # Cancellation
+/// A job that is still queued never starts. One that runs cannot be stopped: its [`StopFlag`] is
+/// raised, and its scope waits for it, even if this future is dropped. If it saw the flag, this
+/// fails and the job's value is dropped. Otherwise the value stands.
+///
+/// # Panics
+/// The job's panic resumes here.
+pub fn blocking<T: Send + 'static>(
+    name: &'static str,
+    job: impl FnOnce(&StopFlag) -> T + Send + 'static,
+) -> impl Future<Output = io::Result<T>> {
+    static SHARED: ThreadPool = ThreadPool::new("ringfence-job", 128);
+    SHARED.run(name, job)
+}
+
+/// Tells a [`blocking`] job that it is no longer wanted.
+#[derive(Debug)]
+pub struct StopFlag {
+    why: OnceLock<Cancelled>,
+    seen: AtomicBool,
+}
+
+impl StopFlag {
+    /// Fails once the job's scope is cancelled or its future is dropped. The job then counts as cut
+    /// short, whatever it returns.
+    pub fn check(&self) -> Result<(), Cancelled> {
+        let Some(&why) = self.why.get() else { return Ok(()) };
+        self.seen.store(true, Ordering::Relaxed);
+        Err(why)
+    }
+}
+
+/// A job's flag, and its place in the queue.
+struct Control {
+    flag: StopFlag,
+    pool: &'static ThreadPool,
+    ticket: u64,
+}
+
+impl Stop for Control {
+    fn stop(&self, why: Cancelled) {
+        self.flag.why.get_or_init(|| why);
+        self.pool.withdraw(self.ticket);
+    }
+}
+
+/// A struct, because the order in which a closure drops what it holds is not specified.
+struct Work<F, T> {
+    code: F,
+    control: Arc<Control>,
+    promise: Promise<T>,
+}
+
+impl<F: FnOnce(&StopFlag) -> T, T> Work<F, T> {
+    fn run(self) {
+        let Work { code, control, promise } = self;
+        promise.fulfil(Panic::catch(|| code(&control.flag)));
+    }
+}
+
+impl ThreadPool {
+    /// Like [`blocking`], on this pool.
+    ///
+    /// # Cancellation
+    /// As for `blocking`.
+    pub async fn run<T: Send + 'static>(
+        &'static self,
+        name: &'static str,
+        job: impl FnOnce(&StopFlag) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let core = job::admit().await?;
+        let parent = core.node();
+        let (job, control) = self.start(core, parent, name, Duration::MAX, job)?;
+        let value = job.end().await.filter(|_| !control.flag.seen.load(Ordering::Relaxed));
+        value.ok_or_else(|| job.check().expect_err("only its scope stops a held job").into())
+    }
+
+    /// Runs a call that can hang and cannot be interrupted, such as a name lookup, without holding
+    /// up the caller's deadline.
+    ///
+    /// The job belongs to the core's root, and not to the caller's scope. It keeps its thread until
+    /// it ends, so give such jobs a pool of their own. At its end,
+    /// [`block_on`](crate::Runtime::block_on) waits up to `grace` for the job. Then it abandons it,
+    /// and reports that as [`Abandoned`](crate::ReportKind::Abandoned).
+    ///
+    /// # Cancellation
+    /// Fails at once. A job that is still queued never starts, and the value of one that runs is
+    /// dropped.
+    pub async fn run_abandonable<T: Send + 'static>(
+        &'static self,
+        name: &'static str,
+        grace: Duration,
+        job: impl FnOnce(&StopFlag) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let (job, _) = self.start(job::admit().await?, NodeId::ROOT, name, grace, job)?;
+        Ok(cancellable(name, job.end()).await?.expect("nothing stops a held job of the root"))
+    }
+
+    fn start<T: Send + 'static>(
+        &'static self,
+        core: Rc<Core>,
+        parent: NodeId,
+        name: &'static str,
+        grace: Duration,
+        code: impl FnOnce(&StopFlag) -> T + Send + 'static,
+    ) -> io::Result<(Job<T>, Arc<Control>)> {
+        Core::require_real("threads")?;
+        let flag = StopFlag { why: OnceLock::new(), seen: AtomicBool::new(false) };
+        let control = Arc::new(Control { flag, pool: self, ticket: self.ticket() });
+        let (job, promise) = Job::start(core, parent, name, grace, control.clone());
+        let work = Work { code, control: control.clone(), promise };
+        self.submit(control.ticket, Box::new(move || work.run()))?;
+        Ok((job, control))
+    }
+}

@@ -1,0 +1,109 @@
+//! Threads that come and go, over one queue.
+
+use crate::affinity;
+use crate::error::Panic;
+use crate::job::lock;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+use std::{fmt, io, thread};
+
+/// How long a thread waits for more work before it exits.
+const LINGER: Duration = Duration::from_secs(10);
+
+type Work = Box<dyn FnOnce() + Send>;
+
+/// A bounded set of threads for [`blocking`](crate::blocking) jobs, kept in a `static`. Jobs of one
+/// pool cannot starve those of another.
+///
+/// Threads start on demand, and exit after 10 seconds without work. They may run on every CPU of
+/// the process, though a pinned core started them. Jobs past the limit queue in order of arrival.
+pub struct ThreadPool {
+    name: &'static str,
+    limit: usize,
+    tickets: AtomicU64,
+    state: Mutex<State>,
+    has_work: Condvar,
+}
+
+struct State {
+    queue: BTreeMap<u64, Work>,
+    threads: usize,
+    /// Threads that are running a job.
+    busy: usize,
+}
+
+impl ThreadPool {
+    /// A pool of at most `limit` threads, each called `name`.
+    ///
+    /// # Panics
+    /// If `limit` is zero.
+    pub const fn new(name: &'static str, limit: usize) -> ThreadPool {
+        assert!(limit > 0, "no job could run on 0 threads: use 1 or more");
+        ThreadPool {
+            name,
+            limit,
+            tickets: AtomicU64::new(0),
+            state: Mutex::new(State { queue: BTreeMap::new(), threads: 0, busy: 0 }),
+            has_work: Condvar::new(),
+        }
+    }
+
+    pub(super) fn ticket(&self) -> u64 {
+        self.tickets.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub(super) fn submit(&'static self, ticket: u64, work: Work) -> io::Result<()> {
+        let builder = || thread::Builder::new().name(self.name.replace('\0', ""));
+        let mut state = lock(&self.state);
+        if state.threads < self.limit && state.queue.len() >= state.threads - state.busy {
+            let unpin = affinity::unpinner();
+            match builder().spawn(move || (unpin(), self.work()).1) {
+                Ok(_) => state.threads += 1,
+                // The threads that exist will get to it.
+                Err(_) if state.threads > 0 => {}
+                Err(error) => {
+                    let message = format!("cannot start a thread ({error}): raise `ulimit -u`");
+                    return Err(io::Error::new(error.kind(), message));
+                }
+            }
+        }
+        state.queue.insert(ticket, work);
+        drop(state);
+        self.has_work.notify_one();
+        Ok(())
+    }
+
+    /// Drops a job, if it has not started.
+    pub(super) fn withdraw(&self, ticket: u64) {
+        let work = lock(&self.state).queue.remove(&ticket);
+        // A destructor's panic must not unwind into whoever happened to cancel the scope.
+        let _ = Panic::catch(|| drop(work));
+    }
+
+    fn work(&self) {
+        let mut state = lock(&self.state);
+        loop {
+            let waited = self.has_work.wait_timeout_while(state, LINGER, |s| s.queue.is_empty());
+            state = waited.expect("nothing panics under this lock").0;
+            let Some((_, work)) = state.queue.pop_first() else { break };
+            state.busy += 1;
+            drop(state);
+            // The job's own panic is its outcome. This catches the destructor of an unclaimed value.
+            let _ = Panic::catch(work);
+            state = lock(&self.state);
+            state.busy -= 1;
+        }
+        state.threads -= 1;
+    }
+}
+
+impl fmt::Debug for ThreadPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ThreadPool")
+            .field("name", &self.name)
+            .field("limit", &self.limit)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,124 @@
+//! A future's hold on work that another thread does.
+
+use crate::context::Core;
+use crate::error::{Cancelled, Panic};
+use crate::inbox::{Inbox, Message};
+use crate::report::{Hook, Report, ReportKind};
+use crate::tree::{NodeId, NodeRef, Notify, Stop, Work};
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::Poll;
+use std::time::Duration;
+
+/// Locks what no user code runs under.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics under this lock")
+}
+
+/// Passes the gate that starts every wait, and returns the core.
+pub(crate) async fn admit() -> Result<Rc<Core>, Cancelled> {
+    poll_fn(|cx| {
+        let core = Core::current();
+        core.admit(cx).map_ok(|()| core)
+    })
+    .await
+}
+
+/// The waiting side. Dropping it tells the job to stop, and leaves it for its scope to await.
+pub(crate) struct Job<T> {
+    core: Rc<Core>,
+    node: NodeId,
+    outcome: Arc<Mutex<Outcome<T>>>,
+}
+
+/// The working side. The job ends when this is dropped, so all else that the job owns must go first.
+pub(crate) struct Promise<T> {
+    // Before `_end`, so that a value which nobody waits for is gone when the scope returns.
+    outcome: Arc<Mutex<Outcome<T>>>,
+    _end: End,
+}
+
+struct Outcome<T> {
+    value: Option<Result<T, Panic>>,
+    /// Set if the future was dropped: the job's path, and where to report its panic.
+    orphaned: Option<(Vec<&'static str>, Option<Hook>)>,
+}
+
+struct End(Arc<Inbox>, NodeRef);
+
+impl<T> Job<T> {
+    /// Adds a job under `parent`, which is not cancelled. `grace` is as for `Tree::insert_job`.
+    pub(crate) fn start(
+        core: Rc<Core>,
+        parent: NodeId,
+        name: &'static str,
+        grace: Duration,
+        stop: Arc<dyn Stop>,
+    ) -> (Job<T>, Promise<T>) {
+        let node = core.tree(|tree| tree.insert_job(parent, name, grace, stop));
+        let end = End(core.mailroom().inbox().clone(), core.tree(|tree| tree.reference(node)));
+        let outcome = Arc::new(Mutex::new(Outcome { value: None, orphaned: None }));
+        (Job { core, node, outcome: outcome.clone() }, Promise { outcome, _end: end })
+    }
+
+    /// Waits for the end, and returns the value unless the job never ran. Its panic resumes here.
+    pub(crate) async fn end(&self) -> Option<T> {
+        poll_fn(|cx| {
+            self.core.assert_current();
+            let notify = self.core.notify(cx.waker());
+            self.core.tree(|tree| {
+                tree.set_notify(self.node, notify);
+                match tree[self.node].work {
+                    Work::Done(_) => Poll::Ready(()),
+                    _ => Poll::Pending,
+                }
+            })
+        })
+        .await;
+        let value = lock(&self.outcome).value.take();
+        value.map(|value| value.unwrap_or_else(|panic| panic.resume()))
+    }
+
+    /// Fails if the job's scope cancelled it, which then counts as a wait cut short.
+    pub(crate) fn check(&self) -> Result<(), Cancelled> {
+        self.core.tree(|tree| tree.cut(self.node)).map_or(Ok(()), Err)
+    }
+}
+
+impl<T> Drop for Job<T> {
+    fn drop(&mut self) {
+        self.core.tree(|tree| {
+            let node = &mut tree[self.node];
+            node.held = false;
+            let is_done = matches!(node.work, Work::Done(_));
+            let mut outcome = lock(&self.outcome);
+            if !is_done || outcome.value.is_some() {
+                outcome.orphaned = Some((tree.path(self.node), self.core.hook.clone()));
+            }
+            tree.set_notify(self.node, Notify::NOBODY);
+            if is_done { tree.remove(self.node) } else { tree.stop(self.node) }
+        });
+    }
+}
+
+impl<T> Promise<T> {
+    pub(crate) fn fulfil(self, value: Result<T, Panic>) {
+        lock(&self.outcome).value = Some(value);
+    }
+}
+
+impl<T> Drop for Outcome<T> {
+    fn drop(&mut self) {
+        if let (Some(Err(panic)), Some((path, hook))) = (&self.value, self.orphaned.take()) {
+            let detail = Some(panic.message().to_owned());
+            Report { kind: ReportKind::UnclaimedPanic, path, detail }.send(hook.as_ref());
+        }
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        self.0.send(Message::JobEnded(self.1));
+    }
+}

@@ -1,0 +1,17 @@
+//! Work on other threads and cores, and signals.
+
+mod blocking;
+
+use ringfence::{Builder, Report, ReportKind};
+use std::sync::mpsc::{self, Receiver};
+
+/// A builder whose reports arrive as their kind and path.
+fn reporting(builder: Builder) -> (Builder, Receiver<(ReportKind, String)>) {
+    let (tell, told) = mpsc::channel();
+    let hook = move |report: &Report| _ = tell.send((report.kind(), report.path().join("/")));
+    (builder.on_report(hook), told)
+}
+
+fn panic_text(payload: Box<dyn std::any::Any + Send>) -> &'static str {
+    *payload.downcast().unwrap()
+}
