@@ -75,6 +75,9 @@ mod executor;
 
 mod cores;
 
+#[cfg(feature = "sim")]
+pub mod sim;
+
 pub use blocking::{StopFlag, ThreadPool, blocking};
 pub use cores::{Cores, core_index};
 pub use driver::choice::{Driver, DriverChoice};

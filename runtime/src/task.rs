@@ -37,6 +37,7 @@ pub async fn yield_now() -> Result<(), Cancelled> {
 /// Outside a runtime.
 pub fn check_cancelled() -> Result<(), Cancelled> {
     let core = Core::current();
+    core.clock.work();
     core.catch_up();
     core.check()
 }

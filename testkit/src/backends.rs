@@ -43,9 +43,16 @@ pub fn with_real_backends(test: impl Fn(Builder)) {
     with_epoll(&test);
 }
 
+/// Calls `test` with a builder for each of several seeds of the simulator.
+pub fn with_simulator(test: impl Fn(Builder)) {
+    println!("on the simulator");
+    ringfence::sim::for_each_seed(0..8, |seed| test(Runtime::builder().simulate(seed)));
+}
+
 /// Calls `test` with a builder for each backend. For the simulator that is several seeds.
 pub fn with_every_backend(test: impl Fn(Builder)) {
     with_real_backends(&test);
+    with_simulator(&test);
 }
 
 /// Runs `test` on each backend, and checks that it leaves nothing behind.

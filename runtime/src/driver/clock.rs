@@ -29,11 +29,11 @@ impl Tick {
 pub(crate) struct Clock {
     epoch: Instant,
     /// Set when a backend moves time itself.
-    simulated: Option<Rc<Cell<Tick>>>,
+    simulated: Option<Rc<VirtualTime>>,
 }
 
 impl Clock {
-    pub(crate) fn new(simulated: Option<Rc<Cell<Tick>>>) -> Clock {
+    pub(super) fn new(simulated: Option<Rc<VirtualTime>>) -> Clock {
         Clock { epoch: Instant::now(), simulated }
     }
 
@@ -43,14 +43,19 @@ impl Clock {
 
     /// Where the core's randomness starts.
     pub(crate) fn seed(&self) -> u64 {
-        RandomState::new().hash_one(self.epoch)
+        self.simulated.as_ref().map_or_else(|| RandomState::new().hash_one(()), |time| time.seed)
+    }
+
+    /// Says that a task computes without waiting, which takes time in the simulator too.
+    pub(crate) fn work(&self) {
+        self.simulated.iter().for_each(|time| time.work());
     }
 
     #[inline]
     pub(crate) fn now(&self) -> Tick {
         match &self.simulated {
             None => self.tick(Instant::now()),
-            Some(now) => now.get(),
+            Some(time) => time.now(),
         }
     }
 
@@ -61,5 +66,42 @@ impl Clock {
 
     pub(crate) fn instant(&self, tick: Tick) -> Instant {
         self.epoch + tick.since(Tick(0))
+    }
+}
+
+/// The simulator's time. It jumps when all tasks wait, and creeps when they never do.
+pub(super) struct VirtualTime {
+    now: Cell<Tick>,
+    /// Steps of work since the last jump.
+    steps: Cell<u32>,
+    seed: u64,
+}
+
+#[cfg_attr(not(feature = "sim"), expect(dead_code))]
+impl VirtualTime {
+    /// Short work is free, so that a test can assert exact times. Endless work is not, so that
+    /// deadlines fire and requests complete beside it.
+    const FREE_STEPS: u32 = 256;
+    const STEP: Duration = Duration::from_micros(10);
+
+    pub(super) fn new(seed: u64) -> VirtualTime {
+        VirtualTime { now: Cell::default(), steps: Cell::new(0), seed }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Tick {
+        self.now.get()
+    }
+
+    pub(super) fn jump_to(&self, later: Tick) {
+        self.now.set(later);
+        self.steps.set(0);
+    }
+
+    pub(super) fn work(&self) {
+        match self.steps.get() {
+            VirtualTime::FREE_STEPS => self.now.set(self.now().after(VirtualTime::STEP)),
+            steps => self.steps.set(steps + 1),
+        }
     }
 }

@@ -19,18 +19,23 @@ mod clock;
 mod epoll;
 mod handle;
 mod request;
+#[cfg(feature = "sim")]
+mod sim;
 mod table;
 mod uring;
 
 pub(crate) use clock::{Clock, Tick};
 pub(crate) use handle::Handle;
 pub(crate) use request::{Payload, Peer, Request};
+#[cfg(feature = "sim")]
+pub(crate) use sim::Conditions;
 pub(crate) use table::{OpId, Sink};
 
 use crate::memory::{Arena, Chunk};
 use choice::DriverChoice;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::{Domain, Type};
+use std::any::Any;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::rc::Rc;
@@ -73,7 +78,7 @@ impl Default for Config {
 }
 
 /// One way of running requests. It reports through [`Table::received`] and [`Table::end`].
-trait Backend {
+trait Backend: Any {
     /// Starts a request. Returns false, having done nothing, if there is no room before a `wait`.
     fn start(&mut self, id: OpId, table: &mut Table) -> bool;
 

@@ -106,14 +106,18 @@ impl Payload {
         }
     }
 
+    /// What has not gone out.
+    pub(super) fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        let (one, many) = match self {
+            Payload::One(chunk) => (Some(chunk), None),
+            Payload::Many(gather) => (None, Some(gather.parts.range(gather.done..))),
+        };
+        one.into_iter().chain(many.into_iter().flatten()).map(|part| &**part)
+    }
+
     /// A copy of what has not gone out.
     pub(crate) fn to_vec(&self) -> Vec<u8> {
-        match self {
-            Payload::One(chunk) => chunk.to_vec(),
-            Payload::Many(gather) => {
-                gather.parts.range(gather.done..).map(|part| &**part).collect::<Vec<_>>().concat()
-            }
-        }
+        self.parts().collect::<Vec<_>>().concat()
     }
 
     #[inline]

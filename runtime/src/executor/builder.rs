@@ -18,6 +18,8 @@ pub struct Builder {
     config: Config,
     spin: Duration,
     hook: Option<Hook>,
+    #[cfg(feature = "sim")]
+    seed: Option<u64>,
 }
 
 impl Builder {
@@ -25,6 +27,13 @@ impl Builder {
     /// [`Auto`](crate::Driver::Auto).
     pub fn driver(mut self, driver: choice::Driver) -> Self {
         self.config.driver = Some(DriverChoice::new(driver, "set by the program"));
+        self
+    }
+
+    /// Uses the [simulator](crate::sim), whatever driver is chosen. `seed` decides every race.
+    #[cfg(feature = "sim")]
+    pub fn simulate(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
         self
     }
 
@@ -93,9 +102,20 @@ impl Builder {
         check("the number of buffers", config.buffers, 1..=32_768)?;
         check("the buffer size", config.buffer_size, 1..=1 << 30)?;
         check("the spin", self.spin, Duration::ZERO..=Duration::from_secs(1))?;
-        let driver = Driver::new(config)?;
+        #[cfg(feature = "sim")]
+        if let Some(seed) = self.seed {
+            // Spinning goes by the real clock, so it would make runs differ.
+            let runtime = self.assemble(Driver::simulated(config, seed), Duration::ZERO)?;
+            let shuffle = Box::new(fastrand::Rng::with_seed(runtime.core.random()));
+            runtime.core.tree(|tree| tree.shuffle = Some(shuffle));
+            return Ok(runtime);
+        }
+        self.assemble(Driver::new(config)?, self.spin)
+    }
+
+    fn assemble(&self, driver: Driver, spin: Duration) -> io::Result<Runtime> {
         let mailroom = Mailroom::open(driver.doorbell().cloned())?;
-        Ok(Runtime { core: Core::new(driver, mailroom, self.hook.clone()), spin: self.spin })
+        Ok(Runtime { core: Core::new(driver, mailroom, self.hook.clone()), spin })
     }
 }
 

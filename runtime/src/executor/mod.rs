@@ -9,7 +9,7 @@ use crate::driver::Completion;
 use crate::driver::choice::DriverChoice;
 use crate::error::Panic;
 use crate::report::ReportKind;
-use crate::tree::{NodeId, Tree};
+use crate::tree::{Kind, NodeId, Tree};
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -123,10 +123,34 @@ impl Runtime {
     #[inline]
     fn drive_or_panic(&self, timeout: Option<Duration>) {
         if let Err(error) = self.drive(timeout) {
-            panic!("the ringfence driver cannot go on: {error}");
+            self.give_up(&error);
         }
         // After the completions, so that one which raced with its deadline is seen first.
         self.core.catch_up();
+    }
+
+    #[cold]
+    fn give_up(&self, error: &io::Error) -> ! {
+        assert!(
+            error.kind() == io::ErrorKind::Deadlock,
+            "the ringfence driver cannot go on: {error}"
+        );
+        let mut waiting: Vec<_> = self.core.tree(|tree| {
+            // A standing receive is armed, but nobody waits for it.
+            let waits = |&id: &NodeId| tree[id].kind != Kind::Op || tree[id].held;
+            let innermost = |&id: &NodeId| !tree.children(id).any(|child| waits(&child));
+            tree.ids()
+                .filter(waits)
+                .filter(innermost)
+                .map(|id| format!("\n  /{}", tree.path(id).join("/")))
+                .collect()
+        });
+        waiting.sort();
+        let lines = waiting.chunk_by(String::eq).map(|same| match same.len() {
+            1 => same[0].clone(),
+            count => format!("{} ({count} times)", same[0]),
+        });
+        panic!("deadlock: nothing can wake these any more:{}", lines.collect::<String>())
     }
 
     /// Passes the tree's cancels to the driver, and the driver's completions to the tree.

@@ -1,0 +1,150 @@
+//! One attempt at each kind of request.
+
+use super::tcp::{Errno, Network, SocketId};
+use super::{Flight, Simulator, Socket};
+use crate::driver::table::Table;
+use crate::driver::{Handle, OpId, Request};
+use crate::memory::Chunk;
+
+/// A multishot receive ends after this many bytes, as on io_uring.
+const MULTISHOT_CAP: usize = 64 * 1024;
+/// One receive in this many finds that others have emptied the buffer ring.
+const EMPTY_RING_ODDS: u32 = 16;
+/// A multishot receive ends for no reason of its own after one message in this many.
+const EARLY_END_ODDS: u32 = 8;
+
+enum Outcome {
+    /// A count, or a negated error number.
+    Ended(i32),
+    /// It waits for this socket to change.
+    Blocked(SocketId),
+}
+
+impl Outcome {
+    fn of(result: Result<usize, Errno>, socket: SocketId) -> Outcome {
+        match result {
+            Ok(count) => Outcome::Ended(count as i32),
+            Err(libc::EAGAIN) => Outcome::Blocked(socket),
+            Err(number) => Outcome::Ended(-number),
+        }
+    }
+}
+
+impl Simulator {
+    pub(super) fn attempt(&mut self, id: OpId, network: &mut Network, table: &mut Table) {
+        let Some(mut flight) = self.flights.remove(&id) else { return };
+        // The seed decides whether the cancel gets there before the request has had its chance.
+        if flight.stopping && network.agenda.one_in(2) {
+            return table.end(id, -libc::ECANCELED);
+        }
+        match self.perform(id, &mut flight, network, table) {
+            Some(Outcome::Ended(result)) => table.end(id, result),
+            Some(Outcome::Blocked(_)) if flight.stopping => table.end(id, -libc::ECANCELED),
+            Some(Outcome::Blocked(socket)) => {
+                network.park(socket, id, |other| self.flights.contains_key(&other));
+                self.flights.insert(id, flight);
+            }
+            None => table.end(id, -libc::EOPNOTSUPP),
+        }
+    }
+
+    /// `None` if the request or its descriptor is not one of this simulator's.
+    fn perform(
+        &mut self,
+        id: OpId,
+        flight: &mut Flight,
+        network: &mut Network,
+        table: &mut Table,
+    ) -> Option<Outcome> {
+        let ours = |handle: &Handle| handle.as_simulated()?.id_in(&self.network);
+        Some(match table.request(id) {
+            Request::Accept { socket, peer } => {
+                let socket = ours(socket)?;
+                let accepted = network.accept(socket).map(|(accepted, address)| {
+                    let handle = Handle::simulated(Socket::new(&self.network, accepted));
+                    peer.accepted = Some((handle, address.into()));
+                    0
+                });
+                Outcome::of(accepted, socket)
+            }
+            Request::Connect { socket, address } => {
+                match network.connect(ours(socket)?, address.as_socket()?) {
+                    // A cancelled connect can have connected all the same.
+                    Ok(None) if flight.stopping && network.agenda.one_in(2) => {
+                        Outcome::Ended(-libc::ECANCELED)
+                    }
+                    Ok(None) => Outcome::Ended(0),
+                    Ok(Some(full_listener)) => Outcome::Blocked(full_listener),
+                    Err(number) => Outcome::Ended(-number),
+                }
+            }
+            Request::Recv { socket, private } => match (ours(socket)?, private.is_some()) {
+                (socket, false) => self.receive(id, socket, flight, network, table),
+                (socket, true) => Outcome::Ended(match network.readable(socket) {
+                    Ok(0) => 0,
+                    Ok(_) => {
+                        let block = private.take()?;
+                        fill(id, socket, block, network, table) as i32
+                    }
+                    Err(number) => -number,
+                }),
+            },
+            Request::Send { socket, rest, .. } => {
+                let socket = ours(socket)?;
+                Outcome::of(network.send(socket, rest.parts()), socket)
+            }
+            #[allow(unreachable_patterns)]
+            _ => return None,
+        })
+    }
+
+    /// Receives into the buffer ring.
+    fn receive(
+        &mut self,
+        id: OpId,
+        socket: SocketId,
+        flight: &mut Flight,
+        network: &mut Network,
+        table: &mut Table,
+    ) -> Outcome {
+        loop {
+            // Unlike a single-shot receive, a multishot picks its buffer before it looks for bytes.
+            if (self.multishot || network.has_bytes(socket))
+                && (self.buffers_left == 0 || network.agenda.one_in(EMPTY_RING_ODDS))
+            {
+                return Outcome::Ended(-libc::ENOBUFS);
+            }
+            if let ended @ (Ok(0) | Err(_)) = network.readable(socket) {
+                return Outcome::of(ended, socket);
+            }
+            self.buffers_left -= 1;
+            let count = fill(id, socket, self.arena.take(), network, table);
+            flight.received += count;
+            if !self.multishot
+                || flight.received >= MULTISHOT_CAP
+                || network.agenda.one_in(EARLY_END_ODDS)
+            {
+                return Outcome::Ended(count as i32);
+            }
+            // The rest comes in a later turn, so that the reader can see a short read.
+            if network.has_bytes(socket) && network.agenda.one_in(2) {
+                network.agenda.attempt_after(std::time::Duration::from_micros(1), id);
+                return Outcome::Blocked(socket);
+            }
+        }
+    }
+}
+
+/// Moves bytes from a socket that has some into `block`, and passes that on.
+fn fill(
+    id: OpId,
+    socket: SocketId,
+    mut block: Chunk,
+    network: &mut Network,
+    table: &mut Table,
+) -> usize {
+    network.read(socket, &mut block);
+    let count = block.len();
+    table.received(id, block);
+    count
+}
