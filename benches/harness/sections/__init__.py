@@ -1,0 +1,38 @@
+"""The sections of a run, in order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..bench import Bench
+from . import echo, growth, micro, overload, races, services
+
+
+@dataclass(frozen=True)
+class Section:
+    summary: str
+    run: Callable[[Bench], None]
+    programs: tuple[str, ...]
+    default: bool = True
+
+
+PEERS = ("on-tokio", "on-monoio", "on-compio", "on-glommio")
+ECHO = ("load", "echo", "bare", *PEERS)
+RUNTIMES = ("on-ringfence", *PEERS)
+
+SECTIONS = {
+    "echo": Section("Echo, 64 B × 256 connections", echo.headline, ECHO),
+    "sizes": Section("Echo at other sizes and connection counts", echo.sizes, ECHO),
+    "latency": Section("Echo latency on one connection", echo.latency, ECHO),
+    "syscalls": Section("System calls per echo", echo.syscalls, ECHO),
+    "idle": Section("Memory per idle connection", echo.idle, ECHO),
+    "proxy": Section("TCP proxy beside HAProxy", services.proxy, ("load", "bare", "proxy")),
+    "hello": Section("axum `/hello`", services.hello, ("load", "on-tokio", "gateway")),
+    "micro": Section("Spawn, yield, timeout and scope", micro.tasks, RUNTIMES),
+    "stop": Section("Stopping parked reads", micro.stop, ("bare", *RUNTIMES)),
+    "races": Section("What is lost when a timeout races with I/O", races.losses, RUNTIMES),
+    "overload": Section(
+        "A fan-out service under overload", overload.run, ("load", "on-tokio", "on-ringfence")
+    ),
+    "growth": Section("How cost grows", growth.run, ("on-ringfence",)),
+    "soak": Section("Ten million timeout races", races.soak, ("on-ringfence",), default=False),
+}
