@@ -63,16 +63,12 @@ def lines(path: Path, panels: Sequence[Panel]) -> None:
     figure = Figure(figsize=(10, 0.6 + 2.8 * rows), layout="constrained")
     for index, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, index, title=panel.title, xlabel=panel.x_label)
-        for name, points in panel.series.items():
+        for order, (name, points) in enumerate(panel.series.items()):
             style = "x--" if name.endswith(")") else "o-"
-            axes.plot(
-                list(points),
-                list(points.values()),
-                style,
-                color=colour(name),
-                label=name,
-                markersize=4,
-            )
+            # Each line is thinner than the one beneath it, so equal lines all show.
+            width = 1.2 + 0.5 * (len(panel.series) - 1 - order)
+            (line,) = axes.plot(list(points), list(points.values()), style, label=name)
+            line.set(color=colour(name), linewidth=width, markersize=3 + width)
         if panel.log_x:
             ticks = sorted({x for points in panel.series.values() for x in points})
             axes.set_xscale("log")

@@ -27,7 +27,7 @@ WORKS = {
     "timers": Work("Timers that fire", "timers", CHILDREN, PER_CHILD),
     "cancel": Work("Timers that are cancelled", "timers", CHILDREN, PER_CHILD),
     "wake": Work("One wake among idle siblings", "siblings", (10, 1000, 100_000), {"ns": "ns"}),
-    "depth": Work("One wake beneath nested scopes", "scopes", (1, 10, 100), {"ns": "ns"}),
+    "depth": Work("One wake beneath nested scopes", "scopes", (1, 10, 100), {"ns": "ns a level"}),
     "cores": Work("Scopes of three children", "cores", (1, 2), {"ns": "wall ns each"}),
 }
 

@@ -28,7 +28,7 @@ pub enum Work {
     Cancel,
     /// One child wakes among this many that sleep.
     Wake,
-    /// One child wakes beneath this many scopes.
+    /// One child wakes beneath this many scopes. The cost is given for each level.
     Depth,
     /// This many cores each run scopes of three children.
     Cores,
@@ -42,7 +42,7 @@ pub fn run(work: Work, size: usize) -> Result<()> {
         Work::Timers => return per_child(size, timers(size)),
         Work::Cancel => return per_child(size, among_sleepers(size, async { Ok(()) })),
         Work::Wake => Runtime::new()?.block_on(among_sleepers(size, wakes()))?,
-        Work::Depth => Runtime::new()?.block_on(beneath(size))?,
+        Work::Depth => Runtime::new()?.block_on(beneath(size))? / size as f64,
         Work::Cores => on_cores(size)?,
     };
     lab::report(&json!({ "ns": each }))

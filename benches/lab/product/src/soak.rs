@@ -132,7 +132,7 @@ impl<'a> Racer<'a> {
         if waited {
             self.tally.record(result.is_some(), start.elapsed() >= self.budget)?;
         }
-        // This settles where the timeout wins about half the time.
+        // Equal steps steer towards the budget at which each side wins half the time.
         let step = if result.is_some() { 0.95 } else { 1.05 };
         self.budget = self.budget.mul_f64(step).clamp(LEAST_BUDGET, LONGEST_BUDGET);
         Ok(result)
