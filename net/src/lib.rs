@@ -19,9 +19,15 @@
 
 mod stream;
 
+mod datagram;
+
 mod resolve;
 
 mod tcp;
+
+mod udp;
+
+mod unix;
 
 mod copy;
 
@@ -29,5 +35,8 @@ mod serve;
 
 pub use copy::{Copied, CopyError, copy_both_ways};
 pub use resolve::ToSocketAddrs;
+pub use ringfence::io::Datagram;
 pub use serve::accept_loop;
 pub use tcp::{SharedPort, TcpListener, TcpOptions, TcpStream};
+pub use udp::{UdpOptions, UdpSocket};
+pub use unix::{Credentials, UnixDatagram, UnixListener, UnixStream};

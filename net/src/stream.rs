@@ -1,9 +1,29 @@
-//! What every kind of byte stream can do.
+//! What every kind of byte stream can do, and every kind of listener.
 
-/// Gives a type whose field `socket` is a stream socket the calls of a byte stream.
+/// Gives a type whose field `socket` is a stream socket the calls of a byte stream. `$std` is its
+/// counterpart in the standard library.
 macro_rules! stream_calls {
-    ($stream:ident) => {
+    ($stream:ident, $std:ty) => {
         impl $stream {
+            /// Takes over a connected socket.
+            pub fn from_std(stream: $std) -> std::io::Result<$stream> {
+                Ok($stream { socket: ringfence::io::Socket::from_fd(stream.into())? })
+            }
+
+            /// Gives up the socket, in blocking mode, with the bytes that had been received and not read.
+            /// To move it to another core, follow this with [`from_std`](Self::from_std) and
+            /// [`unread`](Self::unread) there.
+            ///
+            /// # Errors
+            /// If half a send is [unsent](Self::take_unsent).
+            ///
+            /// # Cancellation
+            /// It is not refused. Dropping the future closes the socket.
+            pub async fn into_std(self) -> std::io::Result<($std, Vec<u8>)> {
+                let parts = self.socket.into_parts().await?;
+                Ok((parts.fd.into(), parts.unread))
+            }
+
             /// Receives the next bytes, or `None` once the peer has finished sending.
             ///
             /// # Cancellation
@@ -106,4 +126,32 @@ macro_rules! stream_calls {
     };
 }
 
-pub(crate) use stream_calls;
+/// Gives a type whose field `socket` is a listening socket the calls that name no address.
+macro_rules! listener_calls {
+    ($listener:ident, $std:ty, $std_stream:ty) => {
+        impl $listener {
+            /// Takes over a listening socket.
+            pub fn from_std(listener: $std) -> std::io::Result<$listener> {
+                Ok($listener { socket: ringfence::io::Socket::from_fd(listener.into())? })
+            }
+
+            /// Gives up the socket, with the connections that it had accepted and not handed out. All are
+            /// in blocking mode.
+            ///
+            /// # Cancellation
+            /// It is not refused. Dropping the future closes them.
+            pub async fn into_std(self) -> std::io::Result<($std, Vec<$std_stream>)> {
+                let parts = self.socket.into_parts().await?;
+                Ok((parts.fd.into(), parts.connections.into_iter().map(Into::into).collect()))
+            }
+        }
+
+        impl AsRef<ringfence::io::Socket> for $listener {
+            fn as_ref(&self) -> &ringfence::io::Socket {
+                &self.socket
+            }
+        }
+    };
+}
+
+pub(crate) use {listener_calls, stream_calls};

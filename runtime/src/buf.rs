@@ -29,7 +29,7 @@ impl<'s> Pool<'s> {
     /// # Cancellation
     /// Nothing is taken.
     pub async fn alloc(self) -> Result<Buf<'s>, Cancelled> {
-        cancellable("pool", self.share.room(1)).await?;
+        self.room().await?;
         Ok(self.hand_out(self.share.take_block()))
     }
 
@@ -42,6 +42,22 @@ impl<'s> Pool<'s> {
     /// includes those of the pools inside it.
     pub fn held(self) -> usize {
         self.share.held()
+    }
+
+    /// Waits until there is room for one more buffer.
+    pub(crate) async fn room(self) -> Result<(), Cancelled> {
+        cancellable("pool", self.share.room(1)).await
+    }
+
+    /// Takes an empty buffer for at least `len` bytes, from the heap if a block is too small. The
+    /// pool must have room.
+    pub(crate) fn take(self, len: usize) -> io::Result<Buf<'s>> {
+        if len <= self.buffer_size() {
+            return Ok(self.hand_out(self.share.take_block()));
+        }
+        let mut large = Vec::new();
+        large.try_reserve_exact(len)?;
+        Ok(self.hand_out(large.into()))
     }
 
     /// Charges a chunk to the pool, which must have room.

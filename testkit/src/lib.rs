@@ -2,6 +2,12 @@
 
 mod backends;
 mod fixtures;
+mod polls;
+mod pools;
+mod scratch;
 
 pub use backends::*;
 pub use fixtures::*;
+pub use polls::*;
+pub use pools::*;
+pub use scratch::*;

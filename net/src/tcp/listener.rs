@@ -1,6 +1,7 @@
 //! Listening, on one core or on all.
 
 use super::{TcpOptions, TcpStream, ip};
+use crate::stream::listener_calls;
 use ringfence::io::Socket;
 use socket2::SockRef;
 use std::net::SocketAddr;
@@ -14,25 +15,12 @@ pub struct TcpListener {
     pub(super) socket: Socket,
 }
 
+listener_calls!(TcpListener, net::TcpListener, net::TcpStream);
+
 impl TcpListener {
     /// Listens on `addr`. With port 0, [`local_addr`](Self::local_addr) tells which was chosen.
     pub fn bind(addr: SocketAddr) -> io::Result<TcpListener> {
         TcpOptions::new().bind(addr)
-    }
-
-    /// Takes over a listening socket.
-    pub fn from_std(listener: net::TcpListener) -> io::Result<TcpListener> {
-        Ok(TcpListener { socket: Socket::from_fd(listener.into())? })
-    }
-
-    /// Gives up the socket, with the connections that it had accepted and not handed out. All are
-    /// in blocking mode.
-    ///
-    /// # Cancellation
-    /// It is not refused. Dropping the future closes them.
-    pub async fn into_std(self) -> io::Result<(net::TcpListener, Vec<net::TcpStream>)> {
-        let parts = self.socket.into_parts().await?;
-        Ok((parts.fd.into(), parts.connections.into_iter().map(Into::into).collect()))
     }
 
     /// The address that it listens on.
@@ -47,12 +35,6 @@ impl TcpListener {
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         let (socket, peer) = self.socket.accept().await?;
         Ok((TcpStream { socket }, ip(peer)?))
-    }
-}
-
-impl AsRef<Socket> for TcpListener {
-    fn as_ref(&self) -> &Socket {
-        &self.socket
     }
 }
 

@@ -16,7 +16,7 @@ pub struct TcpStream {
     pub(super) socket: Socket,
 }
 
-stream_calls!(TcpStream);
+stream_calls!(TcpStream, net::TcpStream);
 
 impl TcpStream {
     /// Connects to `addr`. [`TcpOptions`] can set options first.
@@ -25,25 +25,6 @@ impl TcpStream {
     /// The socket is closed. The peer may have seen the connection.
     pub async fn connect(addr: impl ToSocketAddrs) -> io::Result<TcpStream> {
         TcpOptions::new().connect(addr).await
-    }
-
-    /// Takes over a connected socket.
-    pub fn from_std(stream: net::TcpStream) -> io::Result<TcpStream> {
-        Ok(TcpStream { socket: Socket::from_fd(stream.into())? })
-    }
-
-    /// Gives up the socket, in blocking mode, with the bytes that had been received and not read.
-    /// To move it to another core, follow this with [`from_std`](Self::from_std) and
-    /// [`unread`](Self::unread) there.
-    ///
-    /// # Errors
-    /// If half a send is [unsent](Self::take_unsent).
-    ///
-    /// # Cancellation
-    /// It is not refused. Dropping the future closes the socket.
-    pub async fn into_std(self) -> io::Result<(net::TcpStream, Vec<u8>)> {
-        let parts = self.socket.into_parts().await?;
-        Ok((parts.fd.into(), parts.unread))
     }
 
     /// Its own address.

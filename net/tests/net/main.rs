@@ -1,3 +1,5 @@
 //! The contract of `ringfence-net`.
 
+mod datagram;
 mod tcp;
+mod unix;

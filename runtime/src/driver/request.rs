@@ -32,6 +32,11 @@ pub(crate) enum Request {
         /// Some of it has gone out.
         begun: bool,
     },
+    /// Waits until `poll(2)` would report one of `events`, an error or a hang-up.
+    Ready {
+        handle: Rc<Handle>,
+        events: libc::c_short,
+    },
 }
 
 impl Request {
@@ -42,6 +47,8 @@ impl Request {
             Request::Connect { .. } => "connect",
             Request::Recv { .. } => "recv",
             Request::Send { .. } => "send",
+            Request::Ready { events: libc::POLLIN, .. } => "readable",
+            Request::Ready { .. } => "writable",
         }
     }
 }

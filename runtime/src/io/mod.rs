@@ -1,9 +1,17 @@
-//! The sockets that `ringfence-net` is built from, for building types of your own.
+//! Pipes, readiness waits on any descriptor, and the sockets that `ringfence-net` is built from.
 
 mod address;
+mod backoff;
+mod datagram;
+mod descriptor;
 mod inbound;
 mod outbound;
+mod pipe;
 mod socket;
+mod unsent;
 
 pub use address::Address;
+pub use datagram::{Datagram, DatagramSocket};
+pub use descriptor::{Descriptor, Interest};
+pub use pipe::{PipeReader, PipeWriter, pipe};
 pub use socket::{Parts, Socket};

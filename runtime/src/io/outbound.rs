@@ -2,6 +2,7 @@
 
 use super::Socket;
 use super::socket::Shared;
+use super::unsent::Unsent;
 use crate::buf::Buf;
 use crate::driver::{Payload, Request};
 use crate::error::Cancelled;
@@ -9,7 +10,7 @@ use crate::op::Op;
 use crate::scope::shield;
 use crate::task::cancellable;
 use crate::waitlist::WaitList;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::net::Shutdown;
 use std::pin::Pin;
@@ -22,8 +23,7 @@ use std::{io, mem};
 pub(super) struct Outbound {
     /// A send is in flight. One that was cancelled counts until it has been reaped.
     sending: Cell<bool>,
-    /// The rest of a send that stopped half-way.
-    unsent: RefCell<Option<Box<[u8]>>>,
+    pub(super) unsent: Unsent,
     turns: WaitList,
 }
 
@@ -32,8 +32,7 @@ impl Outbound {
     pub(super) fn ended(&self, rest: Payload, begun: bool) {
         self.sending.set(false);
         if begun && !rest.is_empty() {
-            // A copy, because the buffer must go back to its pool.
-            self.unsent.replace(Some(rest.to_vec().into()));
+            self.unsent.keep(rest.to_vec());
         }
         self.turns.wake_first();
     }
@@ -47,17 +46,6 @@ impl Outbound {
     /// Waits until every earlier send has ended.
     pub(super) async fn quiet(&self) -> Result<(), Cancelled> {
         cancellable("send", self.turns.until(|place| !self.sending.get() && place.is_first())).await
-    }
-
-    #[inline]
-    pub(super) fn check_whole(&self) -> io::Result<()> {
-        match &*self.unsent.borrow() {
-            None => Ok(()),
-            Some(rest) => Err(io::Error::other(format!(
-                "an earlier send stopped with {} bytes to go: call `take_unsent`, or close the connection",
-                rest.len()
-            ))),
-        }
     }
 }
 
@@ -111,7 +99,7 @@ impl Socket {
 
     /// The rest of a send that stopped half-way, if there is one. Taking it allows sends again.
     pub fn take_unsent(&self) -> Option<Vec<u8>> {
-        self.0.outbound.unsent.take().map(Vec::from)
+        self.0.outbound.unsent.take()
     }
 }
 
@@ -173,7 +161,7 @@ impl<'a> Sending<'a, '_> {
             return op.poll_end(cx).map(|result| op.outcome(result).map(drop));
         }
         let rest = ready!(self.poll_turn(cx))?;
-        socket.outbound.check_whole()?;
+        socket.outbound.unsent.check()?;
         if rest.is_empty() {
             return Poll::Ready(Ok(()));
         }

@@ -1,6 +1,7 @@
 //! A socket: its set-up, and the state that its two directions share.
 
 use super::Address;
+use super::backoff::Backoff;
 use super::inbound::Inbound;
 use super::outbound::Outbound;
 use crate::context::Core;
@@ -8,8 +9,9 @@ use crate::driver::{Handle, Request, Sink};
 use crate::memory::Chunk;
 use crate::op;
 use crate::scope::shield;
-use socket2::{SockRef, Type};
+use socket2::{SockAddr, SockRef, Type};
 use std::cell::{Cell, OnceCell};
+use std::future::poll_fn;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
@@ -77,13 +79,9 @@ impl Socket {
 
     /// A stream socket of the same family as `like`, neither bound nor connected.
     pub fn stream(like: &Address) -> io::Result<Socket> {
-        Socket::create(like, Type::STREAM)
-    }
-
-    pub(super) fn create(like: &Address, kind: Type) -> io::Result<Socket> {
         let handle = match Core::try_current() {
-            Some(core) => core.driver(|driver| driver.socket(like.0.domain(), kind)),
-            None => Handle::socket(like.0.domain(), kind),
+            Some(core) => core.driver(|driver| driver.socket(like.0.domain(), Type::STREAM)),
+            None => Handle::socket(like.0.domain(), Type::STREAM),
         };
         handle.map(Socket::new)
     }
@@ -113,7 +111,7 @@ impl Socket {
             };
             shield("into_parts", Duration::from_secs(10), quiet).await?;
         }
-        shared.outbound.check_whole()?;
+        shared.outbound.unsent.check()?;
         let (unread, connections) = shared.inbound.drain();
         let handle = Rc::into_inner(shared).and_then(|shared| Rc::into_inner(shared.handle));
         let handle = handle.ok_or_else(|| {
@@ -156,17 +154,35 @@ impl Socket {
         self.0.handle.peer_addr().map(Address)
     }
 
-    /// Connects to `address`.
+    /// Connects to `address`. While a Unix listener's backlog is full, it tries again at intervals
+    /// of up to 32 ms.
     ///
     /// # Cancellation
     /// The socket is closed, since the kernel would go on connecting. The peer may have seen it.
-    pub async fn connect(self, address: &Address) -> io::Result<Socket> {
-        let request = Request::Connect {
-            socket: self.0.handle.clone(),
-            address: Box::new(address.0.clone()),
-        };
-        op::run(self.0.core(), request).await?;
-        Ok(self)
+    pub fn connect(self, address: &Address) -> impl Future<Output = io::Result<Socket>> + use<> {
+        let address = Box::new(address.0.clone());
+        async move {
+            if address.is_unix() {
+                Box::pin(self.connect_unix(address)).await?;
+            } else {
+                let request = Request::Connect { socket: self.0.handle.clone(), address };
+                op::run(self.0.core(), request).await?;
+            }
+            Ok(self)
+        }
+    }
+
+    /// A Unix socket connects at once or not at all, and nothing signals room in a full backlog. As
+    /// a request, its `EAGAIN` would be repeated without a pause.
+    async fn connect_unix(&self, address: Box<SockAddr>) -> io::Result<()> {
+        let mut backoff = Backoff::after(0);
+        loop {
+            poll_fn(|cx| self.0.core().admit(cx)).await?;
+            match SockRef::from(&self.0.handle.fd()?).connect(&address) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => backoff.pause().await?,
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Whether a send or a receive on it has ever been cancelled, refused or dropped while it

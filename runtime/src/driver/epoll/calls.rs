@@ -64,6 +64,17 @@ pub(super) fn attempt(request: &mut Request, readiness: &Readiness, arena: &Rc<A
                 }
             })
         }),
+        Request::Ready { handle, events } => {
+            let direction = if *events == libc::POLLIN { Read } else { Write };
+            when_ready(readiness, handle, direction, || {
+                let mut wanted = libc::pollfd { fd: handle.raw(), events: *events, revents: 0 };
+                // SAFETY: the pointer is to one `pollfd`.
+                match unsafe { libc::poll(&mut wanted, 1, 0) } {
+                    0 => Err(Errno::EAGAIN.into()),
+                    count => counted(count as isize),
+                }
+            })
+        }
     }
 }
 

@@ -60,6 +60,9 @@ pub(super) fn prepare(request: &mut Request, features: &Features) -> squeue::Ent
                 .flags(libc::MSG_NOSIGNAL as u32)
                 .build()
         }
+        Request::Ready { handle, events } => {
+            opcode::PollAdd::new(Fd(handle.raw()), *events as u32).build()
+        }
     }
 }
 

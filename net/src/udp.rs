@@ -1,0 +1,182 @@
+//! UDP over IPv4 and IPv6.
+
+use crate::datagram::datagram_calls;
+use crate::tcp::ip;
+use ringfence::buf::Pool;
+use ringfence::io::{Datagram, DatagramSocket};
+use socket2::SockRef;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::{io, net};
+
+/// A UDP socket. All its calls take `&self`, so one task can receive while another sends.
+///
+/// It holds no buffer while it waits, and does not exist in the simulator.
+#[derive(Debug)]
+pub struct UdpSocket {
+    socket: DatagramSocket,
+}
+
+datagram_calls!(UdpSocket, net::UdpSocket);
+
+impl UdpSocket {
+    /// Binds to `addr`. With port 0, [`local_addr`](Self::local_addr) tells which was chosen.
+    /// [`UdpOptions`] can set options first.
+    pub fn bind(addr: SocketAddr) -> io::Result<UdpSocket> {
+        UdpOptions::new().bind(addr)
+    }
+
+    /// Makes `addr` the peer of [`send`](Self::send), and the only one to receive from. Nothing is
+    /// sent. If that port turns out to be closed, a later call fails once with `ConnectionRefused`.
+    pub fn connect(&self, addr: SocketAddr) -> io::Result<()> {
+        self.socket.connect(&addr.into())
+    }
+
+    /// Its own address.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        ip(self.socket.local_addr()?)
+    }
+
+    /// The address that it is connected to.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        ip(self.socket.peer_addr()?)
+    }
+
+    /// Receives the next datagram, with its sender's address. One that is longer than `max_len` is
+    /// cut there and flagged as [`truncated`](Datagram::truncated).
+    ///
+    /// `max_len` may be more than a pool buffer holds, which costs a system call a datagram.
+    ///
+    /// # Cancellation
+    /// A datagram that arrives while this is being cancelled is returned, or kept for the next call.
+    pub async fn recv_from<'s>(
+        &self,
+        pool: Pool<'s>,
+        max_len: usize,
+    ) -> io::Result<(Datagram<'s>, SocketAddr)> {
+        let (datagram, sender) = self.socket.recv_from(pool, max_len).await?;
+        Ok((datagram, ip(sender)?))
+    }
+
+    /// Sends `bytes` as one datagram, after any sends that were begun earlier.
+    ///
+    /// # Errors
+    /// `EMSGSIZE` past 65,507 bytes over IPv4, or 65,527 over IPv6.
+    ///
+    /// # Cancellation
+    /// If this fails or is dropped, the datagram has not been sent and will not be.
+    pub async fn send_to(&self, bytes: impl AsRef<[u8]>, addr: SocketAddr) -> io::Result<()> {
+        self.socket.send_to(bytes.as_ref(), Some(&addr.into())).await
+    }
+
+    /// Joins an IPv4 multicast group, on the interface that has the address `interface`. With
+    /// `UNSPECIFIED` the kernel chooses.
+    pub fn join_multicast_v4(&self, group: Ipv4Addr, interface: Ipv4Addr) -> io::Result<()> {
+        SockRef::from(self).join_multicast_v4(&group, &interface)
+    }
+
+    /// Undoes [`join_multicast_v4`](Self::join_multicast_v4).
+    pub fn leave_multicast_v4(&self, group: Ipv4Addr, interface: Ipv4Addr) -> io::Result<()> {
+        SockRef::from(self).leave_multicast_v4(&group, &interface)
+    }
+
+    /// Joins an IPv6 multicast group, on the interface that has the index `interface`. With 0 the
+    /// kernel chooses.
+    pub fn join_multicast_v6(&self, group: Ipv6Addr, interface: u32) -> io::Result<()> {
+        SockRef::from(self).join_multicast_v6(&group, interface)
+    }
+
+    /// Undoes [`join_multicast_v6`](Self::join_multicast_v6).
+    pub fn leave_multicast_v6(&self, group: Ipv6Addr, interface: u32) -> io::Result<()> {
+        SockRef::from(self).leave_multicast_v6(&group, interface)
+    }
+}
+
+/// Makes UDP sockets with options. What is not set keeps the kernel's default.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct UdpOptions {
+    reuse_address: bool,
+    reuse_port: bool,
+    broadcast: bool,
+    only_v6: Option<bool>,
+    send_buffer_size: Option<usize>,
+    recv_buffer_size: Option<usize>,
+    ttl: Option<u8>,
+    multicast_ttl: Option<u8>,
+    multicast_loop: Option<bool>,
+}
+
+impl UdpOptions {
+    /// The kernel's defaults.
+    pub fn new() -> UdpOptions {
+        UdpOptions::default()
+    }
+
+    /// `SO_REUSEADDR`: lets several sockets bind one port, as the members of a multicast group do.
+    pub fn reuse_address(self, reuse: bool) -> Self {
+        Self { reuse_address: reuse, ..self }
+    }
+
+    /// `SO_REUSEPORT`: lets each core bind a socket to one port. The kernel spreads the senders.
+    pub fn reuse_port(self, reuse: bool) -> Self {
+        Self { reuse_port: reuse, ..self }
+    }
+
+    /// `SO_BROADCAST`: allows sending to a broadcast address.
+    pub fn broadcast(self, allow: bool) -> Self {
+        Self { broadcast: allow, ..self }
+    }
+
+    /// `IPV6_V6ONLY`: whether an IPv6 socket refuses IPv4.
+    pub fn only_v6(self, only: bool) -> Self {
+        Self { only_v6: Some(only), ..self }
+    }
+
+    /// `SO_SNDBUF`.
+    pub fn send_buffer_size(self, bytes: usize) -> Self {
+        Self { send_buffer_size: Some(bytes.min(i32::MAX as usize)), ..self }
+    }
+
+    /// `SO_RCVBUF`. The kernel drops datagrams that arrive while this much is waiting.
+    pub fn recv_buffer_size(self, bytes: usize) -> Self {
+        Self { recv_buffer_size: Some(bytes.min(i32::MAX as usize)), ..self }
+    }
+
+    /// How many hops a datagram may make: at least 1.
+    pub fn ttl(self, hops: u8) -> Self {
+        Self { ttl: Some(hops), ..self }
+    }
+
+    /// How many hops a datagram to a multicast group may make.
+    pub fn multicast_ttl(self, hops: u8) -> Self {
+        Self { multicast_ttl: Some(hops), ..self }
+    }
+
+    /// Whether what it sends to a multicast group also reaches the members on this host.
+    pub fn multicast_loop(self, deliver: bool) -> Self {
+        Self { multicast_loop: Some(deliver), ..self }
+    }
+
+    /// Like [`UdpSocket::bind`].
+    pub fn bind(&self, addr: SocketAddr) -> io::Result<UdpSocket> {
+        let socket = DatagramSocket::new(&addr.into())?;
+        let set = SockRef::from(&socket);
+        self.reuse_address.then(|| set.set_reuse_address(true)).transpose()?;
+        self.reuse_port.then(|| set.set_reuse_port(true)).transpose()?;
+        self.broadcast.then(|| set.set_broadcast(true)).transpose()?;
+        self.send_buffer_size.map(|bytes| set.set_send_buffer_size(bytes)).transpose()?;
+        self.recv_buffer_size.map(|bytes| set.set_recv_buffer_size(bytes)).transpose()?;
+        // An IPv6 socket may carry IPv4 too, so it gets both kinds.
+        self.ttl.map(|hops| set.set_ttl_v4(hops.into())).transpose()?;
+        self.multicast_ttl.map(|hops| set.set_multicast_ttl_v4(hops.into())).transpose()?;
+        self.multicast_loop.map(|on| set.set_multicast_loop_v4(on)).transpose()?;
+        if addr.is_ipv6() {
+            self.only_v6.map(|only| set.set_only_v6(only)).transpose()?;
+            self.ttl.map(|hops| set.set_unicast_hops_v6(hops.into())).transpose()?;
+            self.multicast_ttl.map(|hops| set.set_multicast_hops_v6(hops.into())).transpose()?;
+            self.multicast_loop.map(|on| set.set_multicast_loop_v6(on)).transpose()?;
+        }
+        socket.bind(&addr.into())?;
+        Ok(UdpSocket { socket })
+    }
+}

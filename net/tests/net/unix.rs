@@ -1,0 +1,118 @@
+//! What is particular to Unix streams.
+
+use ringfence::scope;
+use ringfence::time::timeout;
+use ringfence_net::{UnixListener, UnixStream};
+use ringfence_testkit::*;
+use socket2::SockRef;
+use std::io::ErrorKind;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::SocketAddr;
+use std::time::Duration;
+
+#[test]
+fn a_path_and_an_abstract_name_both_work_and_bind_only_once() {
+    with_pool(async |pool| {
+        let dir = scratch();
+        let name = |addr: SocketAddr| {
+            (addr.as_pathname().map(ToOwned::to_owned), addr.as_abstract_name().map(<[u8]>::to_vec))
+        };
+        for addr in [SocketAddr::from_pathname(dir.join("socket"))?, abstract_name()] {
+            let listener = UnixListener::bind_addr(&addr)?;
+            assert_eq!(UnixListener::bind_addr(&addr).unwrap_err().kind(), ErrorKind::AddrInUse);
+            let client = UnixStream::connect_addr(&addr).await?;
+            let (server, peer) = listener.accept().await?;
+            assert!(peer.is_unnamed() && client.local_addr()?.is_unnamed());
+            assert_eq!(name(listener.local_addr()?), name(addr.clone()));
+            assert_eq!(name(client.peer_addr()?), name(addr));
+            client.send_all("hello").await?;
+            assert_eq!(&*server.read_exact(pool, 5).await?, b"hello");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn the_longest_names_work_and_longer_ones_are_errors() {
+    with_pool(async |_| {
+        let dir = scratch();
+        let of_length = |len: usize| dir.join(&"x".repeat(len - dir.join("").as_os_str().len()));
+        let listener = UnixListener::bind(of_length(107))?;
+        assert_eq!(listener.local_addr()?.as_pathname(), Some(&*of_length(107)));
+        UnixStream::connect(of_length(107)).await?;
+
+        let mut name = abstract_name().as_abstract_name().unwrap().to_vec();
+        name.resize(107, 0);
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        assert_eq!(listener.local_addr()?.as_abstract_name(), Some(&*name));
+
+        for path in [of_length(108), of_length(5000), "".into(), dir.join("a\0b")] {
+            let error = UnixListener::bind(&path).unwrap_err();
+            assert!(error.to_string().contains("1 to 107 bytes"), "{error}");
+            assert_eq!(
+                UnixStream::connect(path).await.unwrap_err().kind(),
+                ErrorKind::InvalidInput
+            );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_missing_socket_and_a_stale_one_are_told_apart() {
+    with_pool(async |_| {
+        let dir = scratch();
+        let path = dir.join("socket");
+        assert_eq!(UnixStream::connect(&path).await.unwrap_err().kind(), ErrorKind::NotFound);
+        drop(UnixListener::bind(&path)?);
+        let error = UnixStream::connect(&path).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
+        assert_eq!(UnixListener::bind(&path).unwrap_err().kind(), ErrorKind::AddrInUse);
+        Ok(())
+    });
+}
+
+#[test]
+fn peer_credentials_name_this_process() {
+    let dir = scratch();
+    let owner = std::fs::metadata(dir.join("")).unwrap();
+    let peer = UnixStream::pair().unwrap().0.peer_credentials().unwrap();
+    assert_eq!(
+        (peer.pid, peer.uid, peer.gid),
+        (Some(std::process::id()), owner.uid(), owner.gid())
+    );
+}
+
+#[test]
+fn a_connect_to_a_full_backlog_waits_without_a_spin_and_then_succeeds() {
+    with_pool(async |pool| {
+        let name = abstract_name();
+        let listener = UnixListener::bind_addr(&name)?;
+        SockRef::from(&listener.as_ref().fd().unwrap()).listen(0)?;
+        let _fills_it = UnixStream::connect_addr(&name).await?;
+
+        let (mut polls, submitted) = (0, ringfence::observe::stats().operations_started);
+        let connect = counting_polls(&mut polls, UnixStream::connect_addr(&name));
+        let error = timeout(Duration::from_millis(100), connect).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TimedOut);
+        assert!(polls < 20, "polled {polls} times while it waited");
+        assert_eq!(
+            ringfence::observe::stats().operations_started,
+            submitted,
+            "the driver would repeat it"
+        );
+
+        let served = scope("serve").fail_fast(async |s| {
+            s.spawn("client", async {
+                UnixStream::connect_addr(&name).await?.send_all("hi").await
+            });
+            ringfence::time::sleep(SHORT).await?;
+            listener.accept().await?;
+            // The connect that timed out has left nothing in between.
+            assert_eq!(&*listener.accept().await?.0.read_exact(pool, 2).await?, b"hi");
+            Ok(())
+        });
+        Ok(served.await?)
+    });
+}

@@ -1,0 +1,195 @@
+//! Waiting for any descriptor to be ready.
+//!
+//! A wait moves no data: the system call that does is made afterwards, by the caller's own poll.
+//! So what is built on this holds no buffer while it is idle, and has nothing to lose to a
+//! cancellation (G5).
+
+use super::backoff::Backoff;
+use crate::buf::Pool;
+use crate::context::Core;
+use crate::driver::{Handle, Request};
+use crate::error::Cancelled;
+use crate::op;
+use crate::task::cancellable;
+use crate::waitlist::{Place, WaitList};
+use socket2::SockRef;
+use std::cell::OnceCell;
+use std::future::poll_fn;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+use std::task::Poll;
+use std::{fmt, io};
+
+/// Attempts in a row that may find a ready descriptor unready, before further ones are paced.
+const FALSE_ALARMS: u32 = 8;
+
+/// What to wait for on a [`Descriptor`]. An error or a hang-up ends either wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Interest {
+    /// A read would not block.
+    Read,
+    /// A write would not block.
+    Write,
+}
+
+/// Any descriptor that `poll(2)` can wait for, as the base of a type of your own: an eventfd, a
+/// timerfd, a pidfd, inotify, a terminal, a raw socket.
+///
+/// It belongs to the first runtime in which it waits. Dropping it closes the descriptor, as soon
+/// as the kernel has finished with it.
+///
+/// ```
+/// use ringfence::io::{Descriptor, Interest};
+/// use nix::{sys::eventfd::EventFd, unistd::read};
+///
+/// async fn next_count(counter: &Descriptor) -> std::io::Result<u64> {
+///     let mut count = [0; 8];
+///     counter.when_ready(Interest::Read, |fd| Ok(read(fd, &mut count)?)).await?;
+///     Ok(u64::from_ne_bytes(count))
+/// }
+///
+/// let counter = Descriptor::new(EventFd::from_value(3)?.into())?;
+/// assert_eq!(ringfence::Runtime::new()?.block_on(next_count(&counter))?, 3);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct Descriptor {
+    pub(super) handle: Rc<Handle>,
+    core: OnceCell<Rc<Core>>,
+    readers: WaitList,
+    writers: WaitList,
+}
+
+impl Descriptor {
+    /// Takes over `fd` and makes it non-blocking. Its duplicates share that mode, even those in
+    /// other processes.
+    ///
+    /// # Errors
+    /// `Unsupported` in the simulator.
+    pub fn new(fd: OwnedFd) -> io::Result<Descriptor> {
+        Core::require_real("descriptors")?;
+        SockRef::from(&fd).set_nonblocking(true)?;
+        Ok(Descriptor {
+            handle: Rc::new(Handle::new(fd)),
+            core: OnceCell::new(),
+            readers: WaitList::default(),
+            writers: WaitList::default(),
+        })
+    }
+
+    /// Gives up the descriptor, in blocking mode. If the kernel still has a wait whose future was
+    /// dropped, this is a duplicate, and the original closes when that wait has ended.
+    pub fn into_fd(self) -> io::Result<OwnedFd> {
+        let fd = match Rc::try_unwrap(self.handle) {
+            Ok(handle) => handle.into_fd()?,
+            Err(shared) => shared.fd()?.try_clone_to_owned()?,
+        };
+        SockRef::from(&fd).set_nonblocking(false)?;
+        Ok(fd)
+    }
+
+    /// Waits until the descriptor is ready, which it may be already. There is no state to clear.
+    ///
+    /// Readiness is a hint: the call that follows can still fail with `WouldBlock`.
+    /// [`when_ready`](Self::when_ready) takes care of that.
+    ///
+    /// # Cancellation
+    /// Nothing is consumed.
+    pub async fn ready(&self, interest: Interest) -> io::Result<()> {
+        let events = match interest {
+            Interest::Read => libc::POLLIN,
+            Interest::Write => libc::POLLOUT,
+        };
+        op::run(self.core(), Request::Ready { handle: self.handle.clone(), events }).await?;
+        Ok(())
+    }
+
+    /// Calls `attempt` until it gives anything but `WouldBlock` or `Interrupted`, and waits for
+    /// readiness in between. It should make one non-blocking call, and return as soon as that has
+    /// achieved anything.
+    ///
+    /// Calls with the same `interest` take turns, in the order of their first polls. If the
+    /// descriptor keeps claiming to be ready when it is not, attempts slow to one in 32 ms.
+    ///
+    /// # Cancellation
+    /// What an attempt returns is always delivered. In a cancelled scope none is made.
+    pub async fn when_ready<T>(
+        &self,
+        interest: Interest,
+        attempt: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let _turn = self.turn(interest).await?;
+        self.persist(interest, attempt).await
+    }
+
+    fn core(&self) -> &Rc<Core> {
+        let core = self.core.get_or_init(Core::current);
+        core.assert_current();
+        core
+    }
+
+    /// Waits for the earlier calls in one direction. Later ones wait until the place is dropped.
+    pub(super) async fn turn(&self, interest: Interest) -> Result<Place<'_>, Cancelled> {
+        let (name, place) = match interest {
+            Interest::Read => ("turn to read", self.readers.join()),
+            Interest::Write => ("turn to write", self.writers.join()),
+        };
+        if !place.is_first() {
+            let first = poll_fn(|cx| {
+                place.register(cx.waker());
+                if place.is_first() { Poll::Ready(()) } else { Poll::Pending }
+            });
+            cancellable(name, first).await?;
+        }
+        Ok(place)
+    }
+
+    /// [`when_ready`](Self::when_ready), for a caller whose turn it is.
+    pub(super) async fn persist<T>(
+        &self,
+        interest: Interest,
+        mut attempt: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        use io::ErrorKind::{Interrupted, WouldBlock};
+        poll_fn(|cx| self.core().admit(cx)).await?;
+        let mut backoff = Backoff::after(FALSE_ALARMS);
+        loop {
+            match attempt(self.as_fd()) {
+                Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => {}
+                outcome => return outcome,
+            }
+            backoff.pause().await?;
+            self.ready(interest).await?;
+        }
+    }
+
+    /// [`when_ready`](Self::when_ready), for a read that takes a buffer from `pool`. The pool has
+    /// room whenever `attempt` is called.
+    pub(super) async fn read_with<T>(
+        &self,
+        pool: Pool<'_>,
+        mut attempt: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        loop {
+            let if_room =
+                |fd: BorrowedFd<'_>| pool.share.has_room(1).then(|| attempt(fd)).transpose();
+            match self.when_ready(Interest::Read, if_room).await? {
+                Some(output) => return Ok(output),
+                // Out of turn, so that a full pool does not hold up the readers with other pools.
+                None => pool.room().await?,
+            }
+        }
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.fd().expect("it was made from a real descriptor")
+    }
+}
+
+impl fmt::Debug for Descriptor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Descriptor").field(&self.handle.raw()).finish()
+    }
+}

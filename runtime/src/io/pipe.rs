@@ -1,0 +1,154 @@
+//! Pipes: anonymous ones, FIFOs, and those of child processes.
+
+use super::unsent::Unsent;
+use super::{Descriptor, Interest};
+use crate::buf::{Buf, Pool};
+use crate::context::OnDrop;
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use std::cell::Cell;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::{fmt, io, ptr};
+
+/// Makes a pipe.
+///
+/// # Errors
+/// `Unsupported` in the simulator.
+pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
+    let (reader, writer) = io::pipe()?;
+    Ok((PipeReader::from_fd(reader.into())?, PipeWriter::from_fd(writer.into())?))
+}
+
+/// The reading end of a pipe. It holds no buffer while it waits.
+#[derive(Debug)]
+pub struct PipeReader(Descriptor);
+
+impl PipeReader {
+    /// Takes over a reading end, such as a child's standard output, and makes it non-blocking.
+    pub fn from_fd(fd: OwnedFd) -> io::Result<PipeReader> {
+        Descriptor::new(fd).map(PipeReader)
+    }
+
+    /// Gives up the descriptor, in blocking mode. What was not received is still in the pipe.
+    pub fn into_fd(self) -> io::Result<OwnedFd> {
+        self.0.into_fd()
+    }
+
+    /// Receives the next bytes, or `None` if the pipe is empty and has no writer.
+    ///
+    /// # Cancellation
+    /// Bytes that arrive while this is being cancelled are returned, or kept for the next call.
+    pub async fn recv<'s>(&self, pool: Pool<'s>) -> io::Result<Option<Buf<'s>>> {
+        let read = |fd: BorrowedFd<'_>| {
+            let mut buf = pool.take(pool.buffer_size())?;
+            let spare = buf.chunk.spare();
+            // SAFETY: the pointer and the length are those of the spare room.
+            let len = unsafe { libc::read(fd.as_raw_fd(), spare.as_mut_ptr().cast(), spare.len()) };
+            let len = Errno::result(len)? as usize;
+            // SAFETY: `read` wrote that many bytes.
+            unsafe { buf.chunk.assume_filled(len) };
+            Ok((len > 0).then_some(buf))
+        };
+        self.0.read_with(pool, read).await
+    }
+}
+
+/// The writing end of a pipe. Dropping the last one ends the reader's stream.
+pub struct PipeWriter {
+    descriptor: Descriptor,
+    unsent: Unsent,
+}
+
+impl PipeWriter {
+    /// Takes over a writing end, such as a child's standard input, and makes it non-blocking.
+    pub fn from_fd(fd: OwnedFd) -> io::Result<PipeWriter> {
+        Ok(PipeWriter { descriptor: Descriptor::new(fd)?, unsent: Unsent::default() })
+    }
+
+    /// Gives up the descriptor, in blocking mode.
+    ///
+    /// # Errors
+    /// If half a send is [unsent](Self::take_unsent).
+    pub fn into_fd(self) -> io::Result<OwnedFd> {
+        self.unsent.check()?;
+        self.descriptor.into_fd()
+    }
+
+    /// Sends all of `buf`, after any sends that were begun earlier.
+    ///
+    /// # Errors
+    /// `BrokenPipe` if there is no reader. No `SIGPIPE` is delivered, whatever its disposition.
+    ///
+    /// # Cancellation
+    /// Once this has returned or been dropped, nothing more goes out and
+    /// [`bytes_sent`](Self::bytes_sent) is exact. If only a part went out, further sends fail until
+    /// [`take_unsent`](Self::take_unsent) is called.
+    pub async fn send_all<'s>(&self, buf: impl Into<Buf<'s>>) -> io::Result<()> {
+        let buf = buf.into();
+        let _turn = self.descriptor.turn(Interest::Write).await?;
+        let done = Cell::new(0);
+        let _keep_the_rest = OnDrop(|| {
+            if (1..buf.len()).contains(&done.get()) {
+                self.unsent.keep(buf[done.get()..].to_vec());
+            }
+        });
+        let sent = &self.descriptor.handle.sent;
+        loop {
+            let write = |fd: BorrowedFd<'_>| {
+                self.unsent.check()?;
+                write_without_sigpipe(fd, &buf[done.get()..])
+            };
+            let count = self.descriptor.persist(Interest::Write, write).await?;
+            done.set(done.get() + count);
+            sent.set(sent.get() + count as u64);
+            match (done.get() == buf.len(), count) {
+                (true, _) => return Ok(()),
+                (false, 0) => return Err(io::ErrorKind::WriteZero.into()),
+                (false, _) => {}
+            }
+        }
+    }
+
+    /// How many bytes the kernel has taken from sends.
+    pub fn bytes_sent(&self) -> u64 {
+        self.descriptor.handle.sent.get()
+    }
+
+    /// The rest of a send that stopped half-way, if there is one. Taking it allows sends again.
+    pub fn take_unsent(&self) -> Option<Vec<u8>> {
+        self.unsent.take()
+    }
+}
+
+/// A pipe has no `MSG_NOSIGNAL`. The signal goes to the thread that writes, so it is blocked here
+/// for the call, and taken back if it was raised.
+fn write_without_sigpipe(fd: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+    let sigpipe = SigSet::from(Signal::SIGPIPE);
+    let mask = sigpipe.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let written = nix::unistd::write(fd, bytes);
+    if written == Err(Errno::EPIPE) {
+        let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the set and the timeout are valid for the call, and the details may be null.
+        unsafe { libc::sigtimedwait(sigpipe.as_ref(), ptr::null_mut(), &no_wait) };
+    }
+    mask.thread_set_mask().expect("a mask that the thread had is valid");
+    Ok(written?)
+}
+
+impl AsFd for PipeReader {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsFd for PipeWriter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
+
+impl fmt::Debug for PipeWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PipeWriter").field(&self.descriptor).finish()
+    }
+}
