@@ -21,10 +21,23 @@ pub enum Reason {
     Nesting,
 }
 
+impl Reason {
+    /// As metrics and snapshots spell it.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Reason::Deadline => "deadline",
+            Reason::Failure => "failure",
+            Reason::Request => "request",
+            Reason::Shutdown => "shutdown",
+            Reason::Nesting => "nesting",
+        }
+    }
+}
+
 /// The error of a wait whose scope was cancelled.
 ///
 /// As an [`io::Error`] a deadline has the kind `TimedOut`, and every other reason `Other`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cancelled {
     reason: Reason,
     scope: &'static str,
@@ -54,6 +67,11 @@ impl Cancelled {
                 .map_or_else(Some, |failure| Cancelled::from_io(failure.error()?)),
             None => inner.downcast_ref().copied(),
         }
+    }
+
+    /// As the first cause of an error, in metrics.
+    pub(crate) fn label(&self) -> &'static str {
+        if self.reason == Reason::Failure { "outer_failure" } else { self.reason.label() }
     }
 
     fn io_kind(&self) -> io::ErrorKind {
@@ -255,6 +273,15 @@ impl<E> ScopeError<E> {
             Fault::Error(error) => error,
             Fault::Overrun(cancelled) => cancelled.into(),
             Fault::Panic(panic) => panic.resume(),
+        }
+    }
+
+    /// The kind of its first cause, as metrics spell it.
+    pub(crate) fn label(&self) -> &'static str {
+        match self.first_cause() {
+            Ok(_) if self.0.failures.is_empty() => "cleanup",
+            Ok(_) => "failure",
+            Err(cancelled) => cancelled.label(),
         }
     }
 

@@ -31,6 +31,8 @@ compile_error!("ringfence runs on 64-bit Linux only");
 // Each module imports only those above it.
 mod error;
 
+mod ids;
+
 mod report;
 
 mod waitlist;
@@ -46,6 +48,8 @@ mod tree;
 mod inbox;
 
 mod context;
+
+mod span;
 
 mod op;
 

@@ -23,6 +23,8 @@ pub enum ReportKind {
     UnclaimedPanic,
     /// A job that cannot be interrupted, such as a name lookup, was left running at shutdown.
     Abandoned,
+    /// One poll is blocking its core. This comes from another thread, while it still blocks.
+    Stall,
 }
 
 /// Trouble that no caller is left to receive. It goes to the hook given to
@@ -70,6 +72,7 @@ impl fmt::Display for Report {
             ReportKind::Panic => "panicked during another panic",
             ReportKind::LostError => "failed in a scope that resumed a panic",
             ReportKind::UnclaimedPanic => "panicked with nobody waiting for it",
+            ReportKind::Stall => "is blocking its core",
             ReportKind::Abandoned => "was still running at shutdown and was abandoned",
         };
         write!(f, "`{}` {what}", self.path.join("/"))?;

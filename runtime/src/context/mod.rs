@@ -1,6 +1,9 @@
 //! A core's state, and which of its nodes is being polled.
 
 mod waker;
+mod watch;
+
+pub(crate) use watch::Watch;
 
 use crate::driver::{Clock, Driver};
 use crate::error::Cancelled;
@@ -8,10 +11,11 @@ use crate::inbox::{Mailroom, Message};
 use crate::memory::Arena;
 use crate::report::{Hook, Report, ReportKind};
 use crate::tree::{Deferred, NodeId, PATIENCE, Tree, Verdict};
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::io;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 /// Waits that a task may begin in one poll before it has to yield.
@@ -56,14 +60,18 @@ pub(crate) struct Core {
     pub(crate) clock: Clock,
     pub(crate) arena: Rc<Arena>,
     pub(crate) hook: Option<Hook>,
+    /// Set if a stall detector looks on.
+    pub(crate) watch: OnceCell<Arc<Watch>>,
     random: RefCell<fastrand::Rng>,
 }
 
 impl Core {
     pub(crate) fn new(driver: Driver, mailroom: Mailroom, hook: Option<Hook>) -> Rc<Core> {
+        let waker_bits = waker::core_bits(mailroom.id());
         Rc::new(Core {
-            waker_bits: waker::core_bits(mailroom.id()),
-            tree: RefCell::new(Tree::new(driver.clock().clone())),
+            waker_bits,
+            watch: OnceCell::new(),
+            tree: RefCell::new(Tree::new(driver.clock().clone(), waker_bits)),
             frame: Cell::new(Frame::new(NodeId::ROOT)),
             polls_left: Cell::new(0),
             clock: driver.clock().clone(),
@@ -166,9 +174,8 @@ impl Core {
                 Message::Cancel(node, reason) => tree.cancel_ref(node, reason),
                 Message::JobEnded(node) => tree.end_job(node),
             });
-            if tree.next_alarm().is_some() {
-                tree.fire_deadlines(self.clock.now());
-            }
+            tree.record.now = self.clock.now();
+            tree.fire_deadlines(tree.record.now);
         });
     }
 
@@ -215,7 +222,7 @@ impl Core {
         let outer = self.node();
         self.update_frame(|frame| frame.node = node);
         let _restore = OnDrop(|| self.update_frame(|frame| frame.node = outer));
-        poll()
+        self.watched(node, poll)
     }
 
     /// Runs `poll` as `node`, on a budget of its own.
@@ -224,6 +231,15 @@ impl Core {
         self.polls_left.set(self.polls_left.get().saturating_sub(1));
         let outer = self.frame.replace(Frame::new(node));
         let _restore = OnDrop(|| self.frame.set(outer));
+        self.watched(node, poll)
+    }
+
+    #[inline]
+    fn watched<T>(&self, node: NodeId, poll: impl FnOnce() -> T) -> T {
+        let _leave = self.watch.get().map(|watch| {
+            let entered = watch.enter(&self.tree.borrow(), node);
+            OnDrop(move || watch.leave(entered))
+        });
         poll()
     }
 

@@ -5,6 +5,7 @@ use crate::context::Core;
 use crate::driver::choice::{self, DriverChoice};
 use crate::driver::{Config, Driver};
 use crate::inbox::Mailroom;
+use crate::observe::{Observer, Station};
 use crate::report::{Hook, Report};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub struct Builder {
     config: Config,
     spin: Duration,
     hook: Option<Hook>,
+    observer: Option<Observer>,
     #[cfg(feature = "sim")]
     seed: Option<u64>,
 }
@@ -79,12 +81,18 @@ impl Builder {
         self
     }
 
+    /// Lets `observer` look into the runtime.
+    pub fn observer(mut self, observer: &Observer) -> Self {
+        self.observer = Some(observer.clone());
+        self
+    }
+
     /// Finds out which driver these settings get here, and why, by starting one and closing it.
     ///
     /// # Errors
     /// As for [`build`](Self::build).
     pub fn probe(&self) -> io::Result<DriverChoice> {
-        Ok(self.build()?.driver())
+        Ok(Builder { observer: None, ..self.clone() }.build()?.driver())
     }
 
     /// Creates a runtime for the calling thread.
@@ -115,7 +123,14 @@ impl Builder {
 
     fn assemble(&self, driver: Driver, spin: Duration) -> io::Result<Runtime> {
         let mailroom = Mailroom::open(driver.doorbell().cloned())?;
-        Ok(Runtime { core: Core::new(driver, mailroom, self.hook.clone()), spin })
+        let core = Core::new(driver, mailroom, self.hook.clone());
+        let number = crate::core_index().unwrap_or(0);
+        let station = self
+            .observer
+            .as_ref()
+            .map(|observer| Station::open(observer, &core, number))
+            .transpose()?;
+        Ok(Runtime { core, spin, station })
     }
 }
 

@@ -8,8 +8,9 @@ use crate::context::{Core, OnDrop};
 use crate::driver::Completion;
 use crate::driver::choice::DriverChoice;
 use crate::error::Panic;
+use crate::observe::Station;
 use crate::report::ReportKind;
-use crate::tree::{Kind, NodeId, Tree};
+use crate::tree::{Count, Kind, NodeId, Tree};
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -26,6 +27,7 @@ const POLLS_PER_TURN: u32 = 64;
 pub struct Runtime {
     core: Rc<Core>,
     spin: Duration,
+    station: Option<Rc<Station>>,
 }
 
 impl Runtime {
@@ -51,6 +53,7 @@ impl Runtime {
     /// If the thread is already running a ringfence runtime, or if `future` panics.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
         let _entered = self.core.enter();
+        self.core.catch_up();
         let output = Panic::catch(|| self.run(future));
         self.settle(|tree| tree.is_settled(NodeId::ROOT));
         self.report_forgotten();
@@ -100,6 +103,9 @@ impl Runtime {
     fn turn(&self) {
         let core = &*self.core;
         core.polls_left.set(POLLS_PER_TURN);
+        if let Some(station) = &self.station {
+            station.attend(core);
+        }
         if !self.spin.is_zero() && !self.is_woken() {
             self.spin();
         }
@@ -183,6 +189,7 @@ impl Runtime {
         self.core.tree(|tree| {
             tree.for_each_child(NodeId::ROOT, |tree, child| {
                 if !tree[child].kind.is_leaf() && !mem::replace(&mut tree[child].reported, true) {
+                    tree.count(child, Count::ForgottenScope);
                     forgotten.push(tree[child].name);
                 }
             });
@@ -197,6 +204,7 @@ impl Drop for Runtime {
     fn drop(&mut self) {
         let core = &*self.core;
         let _close = OnDrop(|| core.close());
+        let _leave = OnDrop(|| self.station.iter().for_each(|station| station.close(core)));
         core.tree(|tree| tree.ids().collect::<Vec<_>>().into_iter().for_each(|id| tree.stop(id)));
         while core.driver(|driver| driver.in_flight()) > 0 && self.drive(None).is_ok() {}
         self.settle(|tree| !tree.has_stopping_job());

@@ -1,48 +1,57 @@
-//! Looking inside a running core.
+//! Looking inside a running server: the task tree, metrics, a timeline and a stall detector.
+//!
+//! All of it is read from the tree that each core keeps anyway. It holds only the fixed names of
+//! scopes and tasks, never payloads or users' text.
+//!
+//! ```
+//! use ringfence::{Runtime, observe::Observer, scope, time::sleep};
+//! use std::time::Duration;
+//!
+//! let observer = Observer::new();
+//! let runtime = Runtime::builder().observer(&observer).build()?;
+//! let snapshot = runtime.block_on(scope("page").fail_fast(async |s| {
+//!     s.spawn_background("orders", sleep(Duration::MAX));
+//!     observer.snapshot(Duration::from_secs(60)).await
+//! }))?;
+//! assert!(snapshot.to_string().contains("orders"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod entry;
+#[cfg(feature = "metrics")]
+mod histograms;
+#[cfg(feature = "json")]
+mod json;
+mod metrics;
+mod observer;
+#[cfg(feature = "metrics")]
+mod prometheus;
+mod snapshot;
+mod stall;
+mod station;
+mod stats;
+mod text;
+mod timeline;
+
+pub use crate::ids::{TaskId, TraceId};
+pub use entry::{Entry, EntryKind, State};
+pub use metrics::{Distribution, Metrics, ScopeMetrics, WaitMetrics};
+pub use observer::{Observer, ObserverBuilder};
+pub use snapshot::{CoreSnapshot, CoreStatus, Snapshot};
+pub(crate) use station::Station;
+pub use stats::{Stats, stats};
+pub use timeline::{Lifetime, Timeline};
 
 use crate::context::Core;
-use crate::tree::Kind;
 
-/// What a core holds now, and what its driver has done so far. From [`stats`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Spawned tasks that have not ended.
-    pub tasks: usize,
-    /// Kernel operations whose final completion has not been reaped.
-    pub operations: usize,
-    /// Buffers that count against any pool.
-    pub buffers: usize,
-    /// Operations started, in all.
-    pub operations_started: u64,
-    /// Cancels given to the kernel, repeats included.
-    pub cancels_sent: u64,
-    /// Operations that were asked to stop, and did.
-    pub cancels_won: u64,
-    /// Operations that were asked to stop, and completed first.
-    pub cancels_lost: u64,
-    /// Times that the submission or the completion queue was full.
-    pub queue_overflows: u64,
-    /// Times that a receive found the buffer ring empty.
-    pub empty_buffer_rings: u64,
+/// The trace id that the caller has inherited, if any.
+pub fn trace_id() -> Option<TraceId> {
+    let core = Core::try_current()?;
+    core.tree(|tree| tree.trace_id(core.node()))
 }
 
-/// The figures of the calling thread's core.
-///
-/// # Panics
-/// Outside a runtime.
-pub fn stats() -> Stats {
-    let core = Core::current();
-    let (operations, counters) = core.driver(|driver| (driver.in_flight(), driver.counters()));
-    Stats {
-        tasks: core.tree(|tree| tree.ids().filter(|&id| tree[id].kind == Kind::Task).count()),
-        operations,
-        buffers: core.arena.held(),
-        operations_started: counters.submitted,
-        cancels_sent: counters.cancels_sent,
-        cancels_won: counters.cancels_won,
-        cancels_lost: counters.cancels_lost,
-        queue_overflows: counters.overflows,
-        empty_buffer_rings: counters.empty_rings,
-    }
+/// The id of the task, scope or timeout that is being polled. `None` outside a runtime.
+pub fn task_id() -> Option<TaskId> {
+    let core = Core::try_current()?;
+    Some(core.tree(|tree| tree.task_id(core.node())))
 }

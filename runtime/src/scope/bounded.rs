@@ -5,7 +5,7 @@ use crate::context::Core;
 use crate::driver::Tick;
 use crate::error::{Cancelled, Reason};
 use crate::report::ReportKind;
-use crate::tree::{Extra, Kind};
+use crate::tree::{Count, Extra, Kind};
 use pin_project_lite::pin_project;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -169,7 +169,11 @@ fn close(region: &Region) -> Option<Cancelled> {
     region.finish();
     let (cut, kind) = region.core.tree(|tree| {
         let node = &tree[region.id];
-        (if node.cut { node.cancelled() } else { None }, node.kind)
+        let (cut, kind) = (if node.cut { node.cancelled() } else { None }, node.kind);
+        if let Some(cut) = cut {
+            tree.count(region.id, Count::Error(cut.label()));
+        }
+        (cut, kind)
     });
     if kind == Kind::Shield && cut.is_some_and(|cut| cut.reason() == Reason::Deadline) {
         region.core.report(ReportKind::Overrun, region.id, None, None);

@@ -7,6 +7,7 @@ use super::{CancelHandle, Scope};
 use crate::context::Core;
 use crate::driver::Tick;
 use crate::error::{Cancelled, Failure, ScopeError};
+use crate::ids::TraceId;
 use crate::tree::Kind;
 use std::cell::OnceCell;
 use std::future::poll_fn;
@@ -32,6 +33,7 @@ pub fn scope(name: &'static str) -> ScopeBuilder {
         buffer_limit: usize::MAX,
         reserved_buffers: 0,
         handle: None,
+        trace: None,
     }
 }
 
@@ -46,6 +48,7 @@ pub struct ScopeBuilder {
     buffer_limit: usize,
     reserved_buffers: usize,
     handle: Option<CancelHandle>,
+    trace: Option<TraceId>,
 }
 
 impl ScopeBuilder {
@@ -93,6 +96,11 @@ impl ScopeBuilder {
     /// Lets `handle` cancel the scope. If it has been cancelled already, the body never starts.
     pub fn cancel_on(self, handle: &CancelHandle) -> Self {
         Self { handle: Some(handle.clone()), ..self }
+    }
+
+    /// Makes the scope and all beneath it, on other cores too, part of a trace.
+    pub fn trace(self, trace: TraceId) -> Self {
+        Self { trace: Some(trace), ..self }
     }
 
     /// Runs the scope. The first failure, of a child or of the body, cancels all the rest.
@@ -161,6 +169,12 @@ impl ScopeBuilder {
         ready!(core.admit(cx))?;
         let at = self.deadline.map_or(Tick::NEVER, |at| core.clock.tick(at));
         let deadline = region::deadline(&core, self.name, self.budget, at)?;
-        Poll::Ready(Region::open(core, Kind::Scope, self.name, deadline))
+        let region = Region::open(core, Kind::Scope, self.name, deadline)?;
+        if self.trace.is_some() {
+            region
+                .core
+                .tree(|tree| tree[region.id].extra.get_or_insert_default().trace = self.trace);
+        }
+        Poll::Ready(Ok(region))
     }
 }

@@ -18,6 +18,7 @@ pub use handle::CancelHandle;
 use crate::buf::Pool;
 use crate::error::Cancelled;
 use crate::memory::Share;
+use crate::span::Span;
 use crate::task::cancellable;
 use crate::tree::{Extra, Kind};
 use child::{Child, Runnable};
@@ -47,6 +48,14 @@ pub struct Scope<'s, 'env: 's, E> {
 struct Slot<'s, E> {
     child: Rc<dyn Runnable<E> + 's>,
     role: Role,
+    span: Span,
+}
+
+impl<E> Clone for Slot<'_, E> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Slot { child: self.child.clone(), role: self.role, span: self.span.clone() }
+    }
 }
 
 impl<'s, 'env, E> Scope<'s, 'env, E> {
@@ -98,7 +107,8 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         match self.roster.enrol(name, key, background) {
             Ok((node, role)) => {
                 child.started(node);
-                self.children.borrow_mut().insert(Slot { child: child.clone(), role });
+                let span = Span::new(&self.roster.region.core, node, Some(&self.roster.span));
+                self.children.borrow_mut().insert(Slot { child: child.clone(), role, span });
                 self.roster.launch(node, role);
             }
             Err(refused) => {

@@ -3,7 +3,7 @@
 use crate::context::Core;
 use crate::driver::Tick;
 use crate::error::{Cancelled, Reason};
-use crate::tree::{Kind, NodeId, NodeRef};
+use crate::tree::{Count, Kind, NodeId, NodeRef};
 use std::cell::Cell;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -83,6 +83,7 @@ impl Drop for Region {
     fn drop(&mut self) {
         self.core.tree(|tree| {
             if !self.finished.get() {
+                tree.count(self.id, Count::DroppedScope);
                 tree.abandon(self.id);
             }
             tree.remove(self.id);

@@ -2,6 +2,7 @@
 
 use super::region::Region;
 use crate::error::{Cancelled, Reason};
+use crate::span::Span;
 use crate::tree::{Kind, NodeId, Run, Tree};
 use crate::waitlist::WaitList;
 use std::cell::{Cell, RefCell};
@@ -29,6 +30,7 @@ pub(super) enum Phase {
 /// The part of a scope that does not depend on its types.
 pub(super) struct Roster {
     pub(super) region: Region,
+    pub(super) span: Span,
     pub(super) phase: Cell<Phase>,
     limit: usize,
     running: Cell<usize>,
@@ -43,6 +45,7 @@ impl Roster {
     #[inline]
     pub(super) fn new(region: Region, limit: usize) -> Roster {
         Roster {
+            span: Span::new(&region.core, region.id, None),
             region,
             phase: Cell::new(Phase::Fresh),
             limit,
@@ -89,6 +92,7 @@ impl Roster {
             }
             let node = tree.insert(*id, Kind::Task, name);
             tree[node].key = key as u32;
+            tree[*id].key = tree[*id].key.saturating_add(1);
             Ok(node)
         })?;
         let role = if background {
@@ -109,9 +113,10 @@ impl Roster {
     /// Schedules a child that was just enrolled, unless it has to queue.
     #[inline]
     pub(super) fn launch(&self, node: NodeId, role: Role) {
-        if !matches!(role, Role::Queued(_)) {
-            self.region.core.tree(|tree| tree.wake(node));
-        }
+        self.region.core.tree(|tree| match role {
+            Role::Queued(_) => tree[node].queued = true,
+            _ => tree.wake(node),
+        });
     }
 
     /// Strikes off a child that has ended.

@@ -2,7 +2,7 @@
 
 use super::cleanup::Deferred;
 use super::roster::{Phase, Role};
-use super::{Bounded, Limit, Scope};
+use super::{Bounded, Limit, Scope, Slot};
 use crate::context::Core;
 use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason, ScopeError};
 use crate::report::ReportKind;
@@ -45,16 +45,18 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         let (core, id, roster) = (self.core(), self.id(), &self.scope.roster);
         core.assert_current();
         core.tree(|tree| tree[id].run = Run::Polling);
+        let mut yielded = false;
         if roster.phase.get() == Phase::Fresh {
             roster.phase.set(Phase::Body);
             self.poll_body(body.as_mut());
+            yielded = body.is_some() && core.tree(|tree| tree[id].woken);
         }
         // Children go before the body, so that it finds them finished where they can be.
         let mut next = core.tree(|tree| tree.begin_pass(id));
         while let Some(task) = next {
             next = self.poll_child(task);
         }
-        if core.tree(|tree| mem::take(&mut tree[id].woken)) && body.is_some() {
+        if !yielded && core.tree(|tree| mem::take(&mut tree[id].woken)) && body.is_some() {
             self.poll_body(body.as_mut());
         }
         if body.is_none() && roster.len() == 0 {
@@ -75,7 +77,8 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     ) {
         let (core, id, roster) = (self.core(), self.id(), &self.scope.roster);
         let Poll::Ready(ending) = poll_node(core, id, |cx| {
-            let polled = body.as_mut().as_pin_mut().expect("the body has not ended").poll(cx);
+            let body = body.as_mut().as_pin_mut().expect("the body has not ended");
+            let polled = roster.span.in_scope(|| body.poll(cx));
             // Innermost first: a cancelled body is not dropped while it has children (G8).
             if polled.is_pending() && roster.len() > 0 {
                 core.note_inner_join();
@@ -106,13 +109,13 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         let core = self.core();
         let (next, key) = core.tree(|tree| (tree.begin_task(task), tree[task].key as usize));
         let children = self.scope.children.borrow();
-        let (child, role) = (children[key].child.clone(), children[key].role);
+        let Slot { child, role, span } = children[key].clone();
         drop(children);
         let polled = match role {
             Role::Queued(_) => {
                 core.tree(|tree| tree.cut(task)).map_or(Poll::Pending, |_| Poll::Ready(Ok(None)))
             }
-            _ => poll_node(core, task, |cx| child.poll(cx)),
+            _ => poll_node(core, task, |cx| span.in_scope(|| child.poll(cx))),
         };
         drop(child);
         match polled {
@@ -148,7 +151,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             self.supervise(Failure::new(name, Fault::Panic(panic)));
         }
         while let Some(queued) = roster.promote() {
-            let key = core.tree(|tree| (tree.wake(queued), tree[queued].key as usize).1);
+            let key = core.tree(|tree| (tree.promote(queued), tree[queued].key as usize).1);
             self.scope.children.borrow_mut()[key].role = Role::Running;
         }
         roster.dismiss_background();
@@ -260,6 +263,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             .chain(&causes.cleanup)
             .any(|failure| matches!(failure.fault(), Fault::Panic(_)))
         {
+            core.tree(|tree| tree.count_error(id, "panic", causes.failures.len()));
             let mut first = None;
             for failure in causes.failures.into_iter().chain(causes.cleanup) {
                 let name = Some(failure.task());
@@ -281,7 +285,9 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         if failed {
             core.tree(|tree| tree[id].parent.into_iter().for_each(|parent| tree.blame(parent)));
         }
-        ScopeError(causes)
+        let error = ScopeError(causes);
+        core.tree(|tree| tree.count_error(id, error.label(), error.failures().len()));
+        error
     }
 }
 

@@ -1,7 +1,7 @@
 //! Cancelling a subtree, and knowing when its work has stopped.
 
 use super::node::Cause;
-use super::{Kind, NodeId, NodeRef, Notify, Tree, Work};
+use super::{Count, Kind, NodeId, NodeRef, Notify, Tree, Work};
 use crate::error::{Cancelled, Reason};
 use std::mem;
 use std::rc::Rc;
@@ -26,9 +26,8 @@ impl Tree {
         if self[id].cause.is_some() {
             return false;
         }
-        let scope =
-            self.ancestry(id).find(|node| node.kind != Kind::Task).expect("the root is no task");
-        let cause = Rc::new(Cause { cancelled: Cancelled::new(reason, scope.name) });
+        let cancelled = Cancelled::new(reason, self.scope_name(id));
+        let cause = Rc::new(Cause { cancelled, at: self.clock.now() });
         if self[id].kind == Kind::Shield {
             self.set_work(id, Work::None);
         }
@@ -182,6 +181,7 @@ impl Tree {
             Verdict::Drop
         };
         if verdict != Verdict::Keep {
+            self.count(id, Count::ForcedDrop);
             self.cut(id);
         }
         verdict

@@ -8,14 +8,17 @@ mod deadline;
 mod job;
 mod node;
 mod ready;
+mod record;
 
 pub(crate) use cancel::{PATIENCE, Verdict};
 pub(crate) use job::Stop;
 pub(crate) use node::{Extra, Kind, Node, NodeId, NodeRef, Notify, Run, Work};
+pub(crate) use record::{Count, Probe};
 
 use crate::driver::{Clock, OpId};
 use crate::error::Cancelled;
 use crate::timer::Alarms;
+use record::Record;
 use std::collections::VecDeque;
 use std::iter;
 use std::ops::{Index, IndexMut};
@@ -39,12 +42,13 @@ pub(crate) struct Tree {
     /// Operations for the driver to cancel at its next turn.
     pub(crate) stops: Vec<OpId>,
     pub(crate) deferred: VecDeque<Deferred>,
+    pub(crate) record: Record,
     /// When set, a woken task joins either end of its ready list, so a seed decides the order.
     pub(crate) shuffle: Option<Box<fastrand::Rng>>,
 }
 
 impl Tree {
-    pub(crate) fn new(clock: Clock) -> Tree {
+    pub(crate) fn new(clock: Clock, core_bits: u64) -> Tree {
         Tree {
             nodes: vec![Node::new(Kind::Free, "", 0), Node::new(Kind::Root, "root", 0)],
             free: None,
@@ -52,6 +56,7 @@ impl Tree {
             clock,
             stops: Vec::new(),
             deferred: VecDeque::new(),
+            record: Record { core_bits, ..Record::default() },
             shuffle: None,
         }
     }
@@ -61,9 +66,10 @@ impl Tree {
     pub(crate) fn insert(&mut self, parent: NodeId, kind: Kind, name: &'static str) -> NodeId {
         let id = self.free.unwrap_or_else(|| self.grow());
         let depth = self[parent].depth + u16::from(!kind.is_leaf() && kind != Kind::Task);
+        let born = self.birth_time();
         let node = &mut self.nodes[id.index() as usize];
         self.free = node.next;
-        *node = Node { depth, ..Node::new(kind, name, node.generation) };
+        *node = Node { depth, born, ..Node::new(kind, name, node.generation) };
         self.link(id, parent);
         id
     }
@@ -86,6 +92,9 @@ impl Tree {
     /// Removes a node. Whatever still lives beneath it passes to its parent.
     #[inline]
     pub(crate) fn remove(&mut self, id: NodeId) {
+        if self.record.probe.is_some() || self[id].cause.is_some() {
+            self.record_end(id);
+        }
         if self[id].first_child.is_some() || self[id].work == Work::Stopping {
             self.vacate(id);
         }

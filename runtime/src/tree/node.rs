@@ -3,6 +3,7 @@
 use super::Stop;
 use crate::driver::{OpId, Tick};
 use crate::error::Cancelled;
+use crate::ids::{TaskId, TraceId};
 use crate::memory::Share;
 use std::num::NonZeroU32;
 use std::rc::{Rc, Weak};
@@ -94,6 +95,7 @@ pub(crate) enum Work {
 /// One cancellation, shared by all the nodes that it reached.
 pub(crate) struct Cause {
     pub(crate) cancelled: Cancelled,
+    pub(crate) at: Tick,
 }
 
 /// Whom a node wakes: the waker that its future was last polled with.
@@ -116,6 +118,10 @@ pub(crate) struct Extra {
     pub(crate) grace: Duration,
     /// How to stop a job.
     pub(super) stop: Option<Arc<dyn Stop>>,
+    /// The trace that starts here.
+    pub(crate) trace: Option<TraceId>,
+    /// The true parent, on another core.
+    pub(crate) remote_parent: Option<TaskId>,
 }
 
 pub(crate) struct Node {
@@ -138,8 +144,11 @@ pub(crate) struct Node {
     pub(super) next_ready: Option<NodeId>,
     /// The body of a scope, or the root's future, needs a poll.
     pub(crate) woken: bool,
-    /// A task's key among its scope's children.
+    /// A task's key among its scope's children, or how many children a scope has had.
     pub(crate) key: u32,
+    /// A task waits for room under its scope's limit.
+    pub(crate) queued: bool,
+    pub(crate) born: Tick,
 
     /// Its own deadline. The effective one is found by looking up.
     pub(crate) deadline: Tick,
@@ -182,6 +191,8 @@ impl Node {
             next_ready: None,
             woken: false,
             key: 0,
+            queued: false,
+            born: Tick::default(),
             deadline: Tick::NEVER,
             cause: None,
             cut: false,

@@ -1,0 +1,150 @@
+//! One scope or task, as a snapshot shows it.
+
+use crate::driver::Tick;
+use crate::error::Cancelled;
+use crate::ids::{TaskId, TraceId};
+use crate::tree::{Kind, Node, NodeId, Run, Tree, Work};
+use std::time::Duration;
+
+/// What an [`Entry`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EntryKind {
+    /// The future given to `block_on`.
+    Root,
+    /// A scope with children.
+    Scope,
+    /// A `timeout`, a `within` or an `idle_timeout`.
+    Timeout,
+    /// A `shield`, or a `defer` that is running.
+    Shield,
+    /// A spawned child.
+    Task,
+}
+
+impl EntryKind {
+    /// `None` for a wait or an operation, which shows in its parent's entry.
+    pub(super) fn of(node: &Node) -> Option<EntryKind> {
+        match node.kind {
+            Kind::Root => Some(EntryKind::Root),
+            Kind::Scope => Some(EntryKind::Scope),
+            Kind::Timeout | Kind::IdleTimeout => Some(EntryKind::Timeout),
+            Kind::Shield => Some(EntryKind::Shield),
+            Kind::Task => Some(EntryKind::Task),
+            _ => None,
+        }
+    }
+}
+
+/// What an [`Entry`] is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// It is being polled, or is ready to be.
+    Running,
+    /// It waits.
+    Waiting,
+    /// It has not started, because its scope is at its limit.
+    Queued,
+    /// It has been cancelled or has ended, and its work is stopping.
+    CleaningUp,
+}
+
+impl State {
+    pub(super) fn label(self) -> &'static str {
+        match self {
+            State::Running => "running",
+            State::Waiting => "waiting",
+            State::Queued => "queued",
+            State::CleaningUp => "cleaning up",
+        }
+    }
+}
+
+/// One scope or task at the moment of a snapshot.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its id.
+    pub id: TaskId,
+    /// Its parent, which may be on another core. `None` for the root and what is directly in it.
+    pub parent: Option<TaskId>,
+    /// The trace that it belongs to.
+    pub trace: Option<TraceId>,
+    /// Its name.
+    pub name: &'static str,
+    /// What it is.
+    pub kind: EntryKind,
+    /// How many entries of its core it lies within.
+    pub depth: usize,
+    /// What it is doing.
+    pub state: State,
+    /// The time since it was spawned or opened, to within a turn of its core.
+    pub age: Duration,
+    /// The time until the first deadline or idle timeout that would cancel it.
+    pub time_left: Option<Duration>,
+    /// Why it is cancelled, and from which scope.
+    pub cancelled: Option<Cancelled>,
+    /// The kernel operations and jobs that it has outstanding.
+    pub operations: Vec<&'static str>,
+    /// Its other waits: `sleep`, `join`, `semaphore` and the like.
+    pub waits: Vec<&'static str>,
+    /// The buffers that count against its pool.
+    pub buffers: usize,
+}
+
+/// Every entry of a tree, each followed by its descendants, oldest first.
+pub(super) fn entries(tree: &Tree, now: Tick) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    let mut to_visit = vec![(NodeId::ROOT, 0, Tick::NEVER)];
+    while let Some((id, depth, inherited)) = to_visit.pop() {
+        let node = &tree[id];
+        let Some(kind) = EntryKind::of(node) else { continue };
+        let deadline = if kind == EntryKind::Shield {
+            tree.effective_deadline(id)
+        } else {
+            inherited.min(node.deadline)
+        };
+        let (mut operations, mut waits) = (Vec::new(), Vec::new());
+        for child in tree.children(id) {
+            match &tree[child] {
+                leaf if matches!(leaf.work, Work::Done(_)) => {}
+                leaf if leaf.kind == Kind::Wait => waits.push(leaf.name),
+                leaf if leaf.kind.is_leaf() => operations.push(leaf.name),
+                _ => to_visit.push((child, depth + 1, deadline)),
+            }
+        }
+        entries.push(Entry {
+            id: tree.task_id(id),
+            parent: tree.parent_id(id),
+            trace: tree.trace_id(id),
+            name: node.name,
+            kind,
+            depth,
+            state: state(node),
+            age: now.since(node.born),
+            time_left: (deadline != Tick::NEVER).then(|| deadline.since(now)),
+            cancelled: node.cancelled(),
+            operations,
+            waits,
+            buffers: node
+                .extra
+                .as_ref()
+                .and_then(|extra| extra.pool.upgrade())
+                .map_or(0, |pool| pool.held()),
+        });
+    }
+    entries
+}
+
+fn state(node: &Node) -> State {
+    match node.kind {
+        _ if node.cause.is_some() || node.joining || node.work == Work::Stopping => {
+            State::CleaningUp
+        }
+        Kind::Task if node.queued => State::Queued,
+        Kind::Task if node.run != Run::Idle => State::Running,
+        Kind::Scope | Kind::Root if node.woken => State::Running,
+        _ => State::Waiting,
+    }
+}

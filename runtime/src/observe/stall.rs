@@ -1,0 +1,54 @@
+//! A thread that notices when one poll blocks a core.
+
+use crate::context::{Core, Watch};
+use crate::report::{Hook, Report, ReportKind};
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+/// The core reads no clock for this: the watchdog looks a few times in each threshold, and sees
+/// whether the same poll is still going on.
+const LOOKS: u32 = 4;
+
+/// Ends its thread when dropped.
+pub(super) struct Watchdog(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Watchdog {
+    pub(super) fn start(core: &Core, threshold: Duration) -> io::Result<Watchdog> {
+        let (watch, hook) = (core.watch.get_or_init(Arc::default).clone(), core.hook.clone());
+        let (stop, stopped) = mpsc::channel();
+        let thread = thread::Builder::new().name("ringfence-watch".into());
+        Ok(Watchdog(Some((
+            stop,
+            thread.spawn(move || look_on(&watch, threshold, hook.as_ref(), &stopped))?,
+        ))))
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            // A hook that panicked there has been heard of already.
+            let _ = thread.join();
+        }
+    }
+}
+
+fn look_on(watch: &Watch, threshold: Duration, hook: Option<&Hook>, stopped: &Receiver<()>) {
+    // The poll last seen, and since when; no time once it has been reported.
+    let (mut step, mut since) = (0, None);
+    while stopped.recv_timeout(threshold / LOOKS) == Err(RecvTimeoutError::Timeout) {
+        let polling = watch.polling().clone();
+        if polling.step != step {
+            (step, since) = (polling.step, Some(Instant::now()));
+        } else if let [_root, path @ ..] = &polling.path[..]
+            && let Some(start) = since.take_if(|since| since.elapsed() >= threshold)
+        {
+            let detail = Some(format!("for {:.0?} so far", start.elapsed()));
+            Report { kind: ReportKind::Stall, path: path.to_vec(), detail }.send(hook);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! A core's own figures.
+
+use crate::context::Core;
+use crate::tree::Kind;
+
+/// What a core holds now, and what its driver has done so far. From [`stats`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Spawned tasks that have not ended.
+    pub tasks: usize,
+    /// Kernel operations whose final completion has not been reaped.
+    pub operations: usize,
+    /// Buffers that count against any pool.
+    pub buffers: usize,
+    /// Operations started, in all.
+    pub operations_started: u64,
+    /// Cancels given to the kernel, repeats included.
+    pub cancels_sent: u64,
+    /// Operations that were asked to stop, and did.
+    pub cancels_won: u64,
+    /// Operations that were asked to stop, and completed first.
+    pub cancels_lost: u64,
+    /// Times that the submission or the completion queue was full.
+    pub queue_overflows: u64,
+    /// Times that a receive found the buffer ring empty.
+    pub empty_buffer_rings: u64,
+}
+
+/// The figures of the calling thread's core.
+///
+/// # Panics
+/// Outside a runtime.
+pub fn stats() -> Stats {
+    stats_of(&Core::current())
+}
+
+pub(super) fn stats_of(core: &Core) -> Stats {
+    let (operations, counters) = core.driver(|driver| (driver.in_flight(), driver.counters()));
+    Stats {
+        tasks: core.tree(|tree| tree.ids().filter(|&id| tree[id].kind == Kind::Task).count()),
+        operations,
+        buffers: core.arena.held(),
+        operations_started: counters.submitted,
+        cancels_sent: counters.cancels_sent,
+        cancels_won: counters.cancels_won,
+        cancels_lost: counters.cancels_lost,
+        queue_overflows: counters.overflows,
+        empty_buffer_rings: counters.empty_rings,
+    }
+}

@@ -1,0 +1,74 @@
+use crate::ms;
+use ringfence::observe::TraceId;
+use ringfence::time::{sleep, timeout};
+use ringfence::{Cancelled, Runtime, scope};
+use ringfence_testkit::LONG;
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::{Mutex, Once};
+use tracing::field::Field;
+use tracing::span::{Attributes, Id};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::{LookupSpan, Registry};
+
+type Fields = BTreeMap<&'static str, String>;
+
+/// For each event, the fields of the spans around it, outermost first.
+static EVENTS: Mutex<Vec<Vec<Fields>>> = Mutex::new(Vec::new());
+
+struct Recorder;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, cx: Context<'_, S>) {
+        let mut fields = Fields::new();
+        attributes.record(&mut |field: &Field, value: &dyn Debug| {
+            drop(fields.insert(field.name(), format!("{value:?}").replace('"', "")))
+        });
+        cx.span(id).unwrap().extensions_mut().insert(fields);
+    }
+
+    fn on_event(&self, event: &Event<'_>, cx: Context<'_, S>) {
+        let spans = cx.event_scope(event).unwrap().from_root();
+        EVENTS
+            .lock()
+            .unwrap()
+            .push(spans.map(|span| span.extensions().get::<Fields>().unwrap().clone()).collect());
+    }
+}
+
+/// Runs `work`, and returns the names around its one event, having checked that the ids link them.
+fn path_of_event(trace: TraceId, work: impl FnOnce()) -> Vec<String> {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        tracing::subscriber::set_global_default(Registry::default().with(Recorder)).unwrap()
+    });
+    work();
+    let in_trace = |span: &Fields| span.get("trace_id") == Some(&trace.to_string());
+    let spans = EVENTS
+        .lock()
+        .unwrap()
+        .iter()
+        .find(|spans| spans.last().is_some_and(in_trace))
+        .unwrap()
+        .clone();
+    assert!(spans.windows(2).all(|pair| pair[1]["parent_id"] == pair[0]["task_id"]), "{spans:?}");
+    spans.into_iter().skip_while(|span| !in_trace(span)).map(|span| span["name"].clone()).collect()
+}
+
+#[test]
+fn spans_follow_children_and_their_ids_rebuild_the_tree() {
+    let trace = TraceId::new(1).unwrap();
+    let query = scope("query").fail_fast(async |s| {
+        s.spawn("sibling", sleep(ms(5)));
+        s.spawn("row", async { sleep(ms(1)).await.map(|()| tracing::info!("found")) }).await
+    });
+    let page = scope("page").trace(trace).fail_fast(async |s| -> Result<_, Cancelled> {
+        s.spawn("orders", timeout(LONG, async { query.await.map_err(|error| error.into_cause()) }))
+            .await
+    });
+    let path = path_of_event(trace, || {
+        Runtime::builder().simulate(1).build().unwrap().block_on(page).unwrap()
+    });
+    assert_eq!(path, ["page", "orders", "query", "row"]);
+}

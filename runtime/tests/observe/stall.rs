@@ -1,0 +1,53 @@
+use crate::ms;
+use ringfence::observe::{CoreStatus, Observer};
+use ringfence::time::{sleep, timeout};
+use ringfence::{Cancelled, ReportKind, scope};
+use ringfence_testkit::*;
+use std::sync::mpsc;
+use std::thread;
+
+#[test]
+fn a_blocking_poll_is_reported_with_its_path_while_it_still_blocks() {
+    with_real_backends(|builder| {
+        let observer = Observer::builder().stall_threshold(ms(20)).build();
+        let (report, reports) = mpsc::channel();
+        let builder =
+            builder.observer(&observer).on_report(move |stall| drop(report.send(stall.clone())));
+        let blocks = async {
+            // Only the report ends this poll. On a busy machine, others can come before it.
+            let path = ["page", "render", "timeout"];
+            let mut reports = std::iter::from_fn(|| reports.recv_timeout(LONG).ok());
+            assert_eq!(
+                reports.find(|stall| stall.path() == path).unwrap().kind(),
+                ReportKind::Stall
+            );
+
+            let snapshot = thread::scope(|threads| {
+                threads.spawn(|| observer.snapshot_blocking(ms(1))).join().unwrap()
+            });
+            assert_eq!(
+                (snapshot.cores[0].status, &snapshot.cores[0].blocked_in[..]),
+                (CoreStatus::Stalled, &path[..])
+            );
+            assert!(snapshot.to_string().starts_with("core 0: stalled in page/render/timeout\n"));
+            assert!(snapshot.to_prometheus().ends_with("ringfence_core_up{core=\"0\"} 0\n"));
+            Ok::<_, Cancelled>(())
+        };
+        let page =
+            scope("page").fail_fast(async |s| s.spawn("render", timeout(LONG, blocks)).await);
+        builder.build().unwrap().block_on(page).unwrap();
+    });
+}
+
+#[test]
+fn a_core_that_sleeps_is_not_in_any_poll() {
+    with_real_backends(|builder| {
+        let observer = Observer::builder().stall_threshold(ms(1000)).build();
+        let (report, reports) = mpsc::channel();
+        let builder =
+            builder.observer(&observer).on_report(move |stall| drop(report.send(stall.clone())));
+        let naps = scope("naps").fail_fast(async |s| s.spawn("nap", sleep(ms(1600))).await);
+        builder.build().unwrap().block_on(naps).unwrap();
+        assert_eq!(reports.try_iter().count(), 0);
+    });
+}
