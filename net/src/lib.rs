@@ -33,6 +33,17 @@ mod copy;
 
 mod serve;
 
+#[cfg(any(feature = "tokio-io", feature = "futures-io"))]
+mod compat;
+
+#[cfg(feature = "tls")]
+pub mod tls;
+
+#[cfg(feature = "hyper")]
+pub mod http;
+
+#[cfg(any(feature = "tokio-io", feature = "futures-io"))]
+pub use compat::Adapter;
 pub use copy::{Copied, CopyError, copy_both_ways};
 pub use resolve::ToSocketAddrs;
 pub use ringfence::io::Datagram;

@@ -33,6 +33,8 @@ mod error;
 
 mod ids;
 
+mod local;
+
 mod report;
 
 mod waitlist;
@@ -87,6 +89,7 @@ pub use cores::{Cores, core_index};
 pub use driver::choice::{Driver, DriverChoice};
 pub use error::{Cancelled, Failure, Fault, Panic, Reason, ScopeError};
 pub use executor::{Builder, Runtime};
+pub use local::Local;
 pub use policy::{Incomplete, QuorumBuilder, QuorumError};
 pub use report::{Report, ReportKind};
-pub use scope::{CancelHandle, Scope, ScopeBuilder, Task, scope, shield};
+pub use scope::{CancelHandle, Scope, ScopeBuilder, Spawner, Task, scope, shield};

@@ -7,6 +7,7 @@ mod descriptor;
 mod inbound;
 mod outbound;
 mod pipe;
+mod polled;
 mod socket;
 mod unsent;
 
@@ -14,4 +15,5 @@ pub use address::Address;
 pub use datagram::{Datagram, DatagramSocket};
 pub use descriptor::{Descriptor, Interest};
 pub use pipe::{PipeReader, PipeWriter, pipe};
+pub use polled::PollStream;
 pub use socket::{Parts, Socket};

@@ -22,7 +22,7 @@ use std::{io, mem};
 #[derive(Default)]
 pub(super) struct Outbound {
     /// A send is in flight. One that was cancelled counts until it has been reaped.
-    sending: Cell<bool>,
+    pub(super) sending: Cell<bool>,
     pub(super) unsent: Unsent,
     turns: WaitList,
 }

@@ -135,6 +135,7 @@ impl ScopeBuilder {
     ) -> Result<T, ScopeError<E>> {
         let scope = Scope {
             roster: Roster::new(poll_fn(|cx| self.open(cx)).await?, self.limit),
+            host: Default::default(),
             children: ManuallyDrop::default(),
             cleanup: ManuallyDrop::default(),
             pool: OnceCell::new(),
@@ -159,6 +160,9 @@ impl ScopeBuilder {
         poll_fn(|cx| scope.roster.region.poll_join(cx)).await;
         if runner.has_cleanup() {
             Box::pin(runner.clean_up()).await;
+        }
+        if scope.host.close() {
+            poll_fn(|cx| scope.roster.region.poll_join(cx)).await;
         }
         runner.conclude()
     }

@@ -8,12 +8,14 @@ mod handle;
 mod region;
 mod roster;
 mod run;
+mod spawner;
 
 pub(crate) use bounded::{Bounded, Limit};
 pub use builder::{ScopeBuilder, scope};
 pub use child::Task;
 pub use cleanup::shield;
 pub use handle::CancelHandle;
+pub use spawner::Spawner;
 
 use crate::buf::Pool;
 use crate::error::Cancelled;
@@ -36,6 +38,7 @@ use std::rc::Rc;
 /// `'s` is the life of the scope, and `'env` that of what it borrows from outside. `E` is the
 /// error type of the body and of every child.
 pub struct Scope<'s, 'env: 's, E> {
+    host: spawner::Host,
     roster: Roster,
     // These two borrow the scope itself, which the compiler allows only if they have no
     // destructor. The `Runner` empties them.

@@ -61,7 +61,7 @@ impl Socket {
 }
 
 /// How a stream ended. That stays in the queue, so that a reset never turns into a clean end.
-fn ending(last: Option<&Arrival>) -> io::Result<()> {
+pub(super) fn ending(last: Option<&Arrival>) -> io::Result<()> {
     match last {
         Some(Arrival::End) => Ok(()),
         Some(&Arrival::Failed(number)) => Err(io::Error::from_raw_os_error(number)),

@@ -2,6 +2,7 @@
 //! take it from there, so it does not matter whether the call that asked for it is still there (G5).
 
 mod calls;
+pub(super) mod polled;
 mod receive;
 
 use crate::context::Core;

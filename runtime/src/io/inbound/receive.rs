@@ -123,7 +123,7 @@ impl<'a, I: Intake> Receive<'a, I> {
 }
 
 /// Waits until the queue has changed, or the operation `op` has ended or can be taken hold of.
-async fn next_event(socket: &Shared, op: NodeId) -> Result<(), Cancelled> {
+pub(super) async fn next_event(socket: &Shared, op: NodeId) -> Result<(), Cancelled> {
     let (inbound, core) = (&socket.inbound, socket.core());
     let bytes = inbound.queue.borrow().bytes;
     let changed = || {

@@ -1,0 +1,1 @@
+//! ringfence with the crates and programs of others.

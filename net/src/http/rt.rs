@@ -1,0 +1,93 @@
+//! hyper's executor and timer, tied to a scope.
+
+use hyper::rt;
+use ringfence::time::{now, sleep_until};
+use ringfence::{Cancelled, Local, Spawner};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+/// hyper's executor and timer, for those who drive hyper's connections themselves over an
+/// [`Adapter`](crate::Adapter). Its tasks and sleeps belong to one scope, whoever starts them.
+///
+/// Once that scope is closing, tasks are dropped unpolled and sleeps never end. It is `Send`, as
+/// hyper demands, and panics if it is used on another thread.
+#[derive(Clone, Debug)]
+pub struct Executor(Local<Spawner>);
+
+impl Executor {
+    /// Ties hyper's tasks and sleeps to `scope`.
+    pub fn new(scope: &Spawner) -> Executor {
+        Executor(Local::new(scope.clone()))
+    }
+}
+
+impl<F: Future + 'static> rt::Executor<F> for Executor {
+    fn execute(&self, future: F) {
+        // hyper learns of a refusal from the drop.
+        let _ = self.0.spawn("hyper", async { _ = future.await });
+    }
+}
+
+impl rt::Timer for Executor {
+    fn sleep(&self, duration: Duration) -> Pin<Box<dyn rt::Sleep>> {
+        Sleep::boxed(&self.0, now().checked_add(duration))
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {
+        Sleep::boxed(&self.0, Some(deadline))
+    }
+
+    fn now(&self) -> Instant {
+        now()
+    }
+
+    fn reset(&self, sleep: &mut Pin<Box<dyn rt::Sleep>>, deadline: Instant) {
+        match sleep.as_mut().downcast_mut_pin::<Sleep>() {
+            Some(own) => own.get_mut().0.deadline = Some(deadline),
+            None => *sleep = self.sleep_until(deadline),
+        }
+    }
+}
+
+/// hyper moves a deadline for each request. That only changes a field here: the alarm stays where
+/// it was, and is set again if it rings too early.
+struct Sleep(Local<State>);
+
+type Alarm = Pin<Box<dyn Future<Output = Result<Result<(), Cancelled>, Cancelled>>>>;
+
+struct State {
+    scope: Spawner,
+    /// `None` is never.
+    deadline: Option<Instant>,
+    alarm: Option<(Instant, Alarm)>,
+}
+
+impl Sleep {
+    fn boxed(scope: &Spawner, deadline: Option<Instant>) -> Pin<Box<dyn rt::Sleep>> {
+        Box::pin(Sleep(Local::new(State { scope: scope.clone(), deadline, alarm: None })))
+    }
+}
+
+impl rt::Sleep for Sleep {}
+
+impl Future for Sleep {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let state = &mut *self.get_mut().0;
+        while let Some(deadline) = state.deadline {
+            state.alarm.take_if(|(at, _)| *at > deadline);
+            let set = || (deadline, Box::pin(state.scope.run(sleep_until(deadline))) as Alarm);
+            let (at, alarm) = state.alarm.get_or_insert_with(set);
+            let (is_due, rang) = (*at == deadline, ready!(alarm.as_mut().poll(cx)));
+            state.alarm = None;
+            match rang.flatten() {
+                Ok(()) if is_due => return Poll::Ready(()),
+                Ok(()) => {}
+                Err(_) => state.deadline = None,
+            }
+        }
+        Poll::Pending
+    }
+}

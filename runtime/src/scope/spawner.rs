@@ -1,0 +1,194 @@
+//! A `'static` handle to a scope, for work that outlives whoever starts it.
+
+use super::region::Region;
+use super::{Bounded, Limit, Scope};
+use crate::buf::Pool;
+use crate::context::Core;
+use crate::driver::Tick;
+use crate::error::{Cancelled, Reason};
+use crate::memory::Share;
+use crate::tree::{Kind, NodeId, NodeRef};
+use std::cell::{Cell, OnceCell};
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::time::Duration;
+use std::{fmt, ptr};
+
+type Job = Pin<Box<dyn Future<Output = ()>>>;
+
+/// [`adopt`], for the types of one scope.
+type Adopt = unsafe fn(*const (), &'static str, Job, bool) -> Result<(), Cancelled>;
+
+/// A `'static` handle to a scope, from [`Scope::spawner`]. Work that must outlive a request goes
+/// through it to a longer-lived parent, the *service scope*, and takes that scope's deadline and
+/// cancellation instead of the request's.
+///
+/// It does not keep the scope open, and it stays on its core: put it in a [`Local`](crate::Local)
+/// where `Send` is demanded.
+#[derive(Clone)]
+pub struct Spawner(Rc<Service>);
+
+struct Service {
+    core: Rc<Core>,
+    name: &'static str,
+    share: Rc<Share>,
+    owner: NodeRef,
+    /// The scope, until it has ended.
+    scope: Cell<Option<(*const (), Adopt)>>,
+    /// The node of what is polled from outside, or why there is none.
+    annex: Cell<Result<NodeId, Cancelled>>,
+}
+
+/// A scope's side of its [`Spawner`]s.
+#[derive(Default)]
+pub(super) struct Host {
+    spawner: OnceCell<Spawner>,
+    /// What is polled from outside lives beneath this, so that the scope can end all of it.
+    annex: Cell<Option<Region>>,
+}
+
+impl Host {
+    /// Cuts the spawners off, and cancels what runs through them. Returns whether there are any.
+    #[inline]
+    pub(super) fn close(&self) -> bool {
+        let Some(Spawner(service)) = self.spawner.get() else { return false };
+        if service.scope.take().is_some() {
+            let cause = service.core.tree(|tree| tree[tree.resolve(service.owner)?].cancelled());
+            service.annex.set(Err(cause.unwrap_or(Cancelled::new(Reason::Request, service.name))));
+            if let Some(annex) = self.annex.take() {
+                annex.finish();
+                service.core.tree(|tree| tree.abandon(annex.id));
+            }
+        }
+        true
+    }
+}
+
+impl Drop for Host {
+    #[inline]
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl<'s, 'env, E> Scope<'s, 'env, E> {
+    /// A `'static` handle to this scope, for work that outlives whoever starts it.
+    pub fn spawner(&'s self) -> Spawner {
+        let open = || {
+            let Region { core, id, .. } = &self.roster.region;
+            let annex = core
+                .poll_as(*id, || Region::open(core.clone(), Kind::Timeout, "spawner", Tick::NEVER));
+            let node = annex.as_ref().map(|annex| annex.id).map_err(|&refused| refused);
+            // The scope may be cancelled already.
+            node.into_iter().for_each(|node| core.tree(|tree| tree.adopt(node, *id)));
+            self.host.annex.set(annex.ok());
+            let Pool { share, owner } = self.pool();
+            Spawner(Rc::new(Service {
+                core: core.clone(),
+                name: self.roster.region.name(),
+                share: share.clone(),
+                owner,
+                scope: Cell::new(Some((ptr::from_ref(self).cast(), adopt::<E>))),
+                annex: Cell::new(node),
+            }))
+        };
+        self.host.spawner.get_or_init(open).clone()
+    }
+}
+
+/// Makes `job` a child of `scope`.
+///
+/// # Safety
+/// `scope` must point to a `Scope` with the error type `E` that has not been dropped.
+unsafe fn adopt<E>(
+    scope: *const (),
+    name: &'static str,
+    job: Job,
+    background: bool,
+) -> Result<(), Cancelled> {
+    // SAFETY: the caller promises a live scope. Its lifetimes do not matter: the job borrows
+    // nothing, and starting a child touches no other child, so this holds for a forgotten scope too.
+    let scope = unsafe { &*scope.cast::<Scope<'_, '_, E>>() };
+    let child = async {
+        job.await;
+        Ok(())
+    };
+    let region = &scope.roster.region;
+    match scope.start(name, child, background).is_finished() {
+        false => Ok(()),
+        true => Err(region.cancelled().unwrap_or(Cancelled::new(Reason::Request, region.name()))),
+    }
+}
+
+impl Spawner {
+    /// Starts `job` as a child of the scope, which waits for it. A panic goes to the scope's policy.
+    ///
+    /// # Errors
+    /// If the scope is cancelled, joining or gone. `job` is then dropped unpolled.
+    pub fn spawn(
+        &self,
+        name: &'static str,
+        job: impl Future<Output = ()> + 'static,
+    ) -> Result<(), Cancelled> {
+        self.start(name, Box::pin(job), false)
+    }
+
+    /// Like [`spawn`](Self::spawn), for a job that is cancelled once the scope's body and its other
+    /// children have ended, as with [`Scope::spawn_background`].
+    pub fn spawn_background(
+        &self,
+        name: &'static str,
+        job: impl Future<Output = ()> + 'static,
+    ) -> Result<(), Cancelled> {
+        self.start(name, Box::pin(job), true)
+    }
+
+    fn start(&self, name: &'static str, job: Job, background: bool) -> Result<(), Cancelled> {
+        let Some((scope, adopt)) = self.0.scope.get() else { return self.0.annex.get().map(drop) };
+        // SAFETY: the two were made for each other. The scope is pinned in its own future, so it is
+        // dropped before its memory is reused, and its `Host` then clears the pointer.
+        unsafe { adopt(scope, name, job, background) }
+    }
+
+    /// The scope's pool. Buffers that are still held when the scope ends stay valid, and go on
+    /// counting against the limits around it.
+    #[inline]
+    pub fn pool(&self) -> Pool<'_> {
+        Pool { share: &self.0.share, owner: self.0.owner }
+    }
+
+    /// Runs `future` as part of the scope, whoever polls it: its waits and operations have the
+    /// scope's deadline, and are cancelled when the scope is cancelled or ends.
+    ///
+    /// # Errors
+    /// If the scope's cancellation or its end cut `future` short.
+    ///
+    /// # Cancellation
+    /// The caller's own cancellation does not reach `future`. To the caller it is a future from
+    /// elsewhere, so a cancelled task that waits only for this is dropped.
+    pub fn run<F: IntoFuture>(
+        &self,
+        future: F,
+    ) -> impl Future<Output = Result<F::Output, Cancelled>> + use<F> {
+        let (spawner, future) = (self.clone(), future.into_future());
+        async move {
+            let mut bounded = pin!(Bounded::new("run", Limit::Timeout, Duration::MAX, future));
+            poll_fn(|cx| spawner.enter(|| bounded.as_mut().poll(cx))?).await
+        }
+    }
+
+    /// Runs `poll` as part of the scope, unless that has ended.
+    #[inline]
+    pub(crate) fn enter<T>(&self, poll: impl FnOnce() -> T) -> Result<T, Cancelled> {
+        let node = self.0.annex.get()?;
+        self.0.core.assert_current();
+        Ok(self.0.core.poll_as(node, poll))
+    }
+}
+
+impl fmt::Debug for Spawner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Spawner").field("scope", &self.0.name).finish_non_exhaustive()
+    }
+}

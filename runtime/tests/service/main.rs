@@ -1,0 +1,5 @@
+//! Service scopes, and what libraries from elsewhere need.
+
+mod local;
+mod poll_stream;
+mod spawner;
