@@ -92,4 +92,6 @@ pub use executor::{Builder, Runtime};
 pub use local::Local;
 pub use policy::{Incomplete, QuorumBuilder, QuorumError};
 pub use report::{Report, ReportKind};
+#[cfg(feature = "macros")]
+pub use ringfence_macros::{main, test};
 pub use scope::{CancelHandle, Scope, ScopeBuilder, Spawner, Task, scope, shield};

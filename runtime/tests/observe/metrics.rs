@@ -26,7 +26,10 @@ fn after(test: impl Future) -> Metrics {
 fn during_and_after(test: impl Future) -> (Metrics, Metrics) {
     let observer = observer();
     let both = scope("test").fail_fast(async |s| {
-        s.spawn("subject", async { Ok(drop(test.await)) });
+        s.spawn("subject", async {
+            test.await;
+            Ok(())
+        });
         sleep(ms(15)).await?;
         Ok::<_, Cancelled>(look(&observer).await.metrics)
     });
@@ -90,7 +93,11 @@ fn error_group_size_and_first_cause() {
     let metrics = after(async {
         let fails = async || Err::<(), _>(io::Error::other("down"));
         let _ = scope("page")
-            .fail_fast(async |s| Ok(drop((s.spawn("a", fails()), s.spawn("b", fails())))))
+            .fail_fast(async |s| {
+                s.spawn("a", fails());
+                s.spawn("b", fails());
+                Ok(())
+            })
             .await;
         let _ = scope("page").timeout(ms(1)).fail_fast(async |_| sleep(LONG).await).await;
         let _ = timeout(ms(1), sleep(LONG)).await;
