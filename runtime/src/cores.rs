@@ -1,5 +1,6 @@
 //! One runtime on each CPU, under root scopes that stand or fall together.
 
+use crate::DriverChoice;
 use crate::affinity;
 use crate::context::OnDrop;
 use crate::error::{Causes, Failure, Fault, Reason, ScopeError};
@@ -58,6 +59,15 @@ impl Cores {
         Cores { pin, ..self }
     }
 
+    /// Finds out which driver the cores get here, and why, by starting and stopping them. It is the
+    /// same on all: if one has to fall back to epoll, all do.
+    ///
+    /// # Errors
+    /// If a core cannot start.
+    pub fn probe(&self) -> io::Result<DriverChoice> {
+        Ok(self.clone().run(async |_| io::Result::Ok(DriverChoice::current()))?.remove(0))
+    }
+
     /// The settings of every core's runtime.
     pub fn runtime(self, runtime: Builder) -> Cores {
         Cores { runtime, ..self }
@@ -96,17 +106,19 @@ impl Cores {
         let cpus = self.cpus()?;
         let all_started = &OnceLock::new();
         let main = &main;
+        let agreement = &crate::executor::Agreement::default();
         thread::scope(|threads| {
+            let (vote, votes) = mpsc::channel();
             let (tell, told) = mpsc::channel();
             let spawned = cpus.into_iter().enumerate().map(|(index, cpu)| {
-                let tell = tell.clone();
+                let (tell, vote) = (tell.clone(), vote.clone());
                 thread::Builder::new().name(format!("ringfence-{index}")).spawn_scoped(
                     threads,
                     move || {
                         INDEX.set(Some(index));
                         let runtime = cpu
                             .map_or(Ok(()), affinity::pin_to)
-                            .and_then(|()| self.runtime.build());
+                            .and_then(|()| agreement.build(&self.runtime, vote));
                         let runtime = runtime.map_err(|error| tell.send(error)).ok();
                         drop(tell);
                         runtime.filter(|_| *all_started.wait()).map(|runtime| main(index, &runtime))
@@ -114,7 +126,8 @@ impl Cores {
                 )
             });
             let spawned: io::Result<Vec<_>> = spawned.collect();
-            drop(tell);
+            drop((tell, vote));
+            agreement.settle(votes);
             let started = spawned.and_then(|spawned| told.iter().next().map_or(Ok(spawned), Err));
             all_started.get_or_init(|| started.is_ok());
             let joined: Vec<_> = started?.into_iter().map(|thread| thread.join()).collect();

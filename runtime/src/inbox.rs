@@ -2,13 +2,22 @@
 
 use crate::error::Reason;
 use crate::tree::NodeRef;
-use nix::sys::eventfd::EventFd;
 use std::io;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, RwLock};
 
+// `runtime/loom` compiles this file against a model.
+#[cfg(ringfence_loom)]
+use crate::model::{AtomicU8, AtomicUsize, EventFd, WAKE_LIMIT, mpsc};
+#[cfg(not(ringfence_loom))]
+use {
+    nix::sys::eventfd::EventFd,
+    std::sync::atomic::{AtomicU8, AtomicUsize},
+    std::sync::mpsc,
+};
+
 /// Wakes that may wait for a stalled core. Past this they are dropped, and all its tasks woken.
+#[cfg(not(ringfence_loom))]
 const WAKE_LIMIT: usize = 1 << 20;
 
 /// Each live runtime's inbox, by the core id in its wakers. An entry is locked for writing only
@@ -29,7 +38,7 @@ pub(crate) enum Message {
 
 /// The sending side.
 pub(crate) struct Inbox {
-    queue: Sender<Message>,
+    queue: mpsc::Sender<Message>,
     /// Wakes sent or dropped since the core last looked.
     wakes: AtomicUsize,
     state: AtomicU8,
@@ -76,7 +85,7 @@ pub(crate) fn wake(core: usize, node: NodeRef) {
 pub(crate) struct Mailroom {
     id: usize,
     inbox: Arc<Inbox>,
-    queue: Receiver<Message>,
+    queue: mpsc::Receiver<Message>,
 }
 
 impl Mailroom {

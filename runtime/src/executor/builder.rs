@@ -27,8 +27,12 @@ pub struct Builder {
 impl Builder {
     /// Chooses the driver, whatever `RINGFENCE_DRIVER` says. With neither it is
     /// [`Auto`](crate::Driver::Auto).
-    pub fn driver(mut self, driver: choice::Driver) -> Self {
-        self.config.driver = Some(DriverChoice::new(driver, "set by the program"));
+    pub fn driver(self, driver: choice::Driver) -> Self {
+        self.choice(DriverChoice::new(driver, "set by the program"))
+    }
+
+    pub(super) fn choice(mut self, choice: DriverChoice) -> Self {
+        self.config.driver = Some(choice);
         self
     }
 

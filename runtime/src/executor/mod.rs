@@ -1,8 +1,10 @@
 //! The loop of one core: poll what is ready, give the driver a turn, repeat.
 
 mod builder;
+mod selection;
 
 pub use builder::Builder;
+pub(crate) use selection::Agreement;
 
 use crate::context::{Core, OnDrop};
 use crate::driver::Completion;
