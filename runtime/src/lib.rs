@@ -90,7 +90,7 @@ pub use driver::choice::{Driver, DriverChoice};
 pub use error::{Cancelled, Failure, Fault, Panic, Reason, ScopeError};
 pub use executor::{Builder, Runtime};
 pub use local::Local;
-pub use policy::{Incomplete, QuorumBuilder, QuorumError};
+pub use policy::{Incomplete, QuorumBuilder, QuorumError, Restart};
 pub use report::{Report, ReportKind};
 #[cfg(feature = "macros")]
 pub use ringfence_macros::{main, test};

@@ -180,7 +180,6 @@ impl Core {
     }
 
     /// 64 random bits, for jitter and the like. In the simulator the seed decides them.
-    #[allow(dead_code)]
     pub(crate) fn random(&self) -> u64 {
         self.random.borrow_mut().u64(..)
     }

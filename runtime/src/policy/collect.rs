@@ -28,8 +28,11 @@ impl ScopeBuilder {
         let outcomes = &RefCell::new(Vec::new());
         let mut jobs = jobs.into_iter();
         let ended = self.fail_fast(async |s| {
-            // A wait for room that is cancelled fails the scope by itself (G6).
-            while jobs.size_hint().1 != Some(0) && s.ready().await.is_ok() {
+            while jobs.size_hint().1 != Some(0) {
+                // The room may have been made by a cancellation, which fails the scope (G6).
+                if s.ready().await.and_then(|()| Core::current().check()).is_err() {
+                    break;
+                }
                 let Some(job) = jobs.next() else { break };
                 let index = outcomes.borrow().len();
                 outcomes.borrow_mut().push(None);

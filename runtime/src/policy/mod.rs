@@ -3,9 +3,11 @@
 mod collect;
 mod quorum;
 mod ready;
+mod restart;
 
 pub use collect::Incomplete;
 pub use quorum::{QuorumBuilder, QuorumError};
+pub use restart::Restart;
 
 use crate::error::{Cancelled, ScopeError};
 use std::convert::Infallible;

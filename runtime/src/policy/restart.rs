@@ -1,0 +1,147 @@
+//! Running a scope again when it fails: retries and supervision trees.
+
+use super::cancellation;
+use crate::context::Core;
+use crate::error::{Causes, Failure, Fault, Panic, ScopeError};
+use crate::scope::{Scope, ScopeBuilder, scope};
+use crate::task::check_cancelled;
+use crate::time::{now, sleep};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+/// How often and how soon [`restart`](ScopeBuilder::restart) tries again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Restart {
+    budget: usize,
+    window: Duration,
+    first: Duration,
+    longest: Duration,
+}
+
+impl Restart {
+    /// Allows `restarts` within any `window`, and escalates the failure after that. With
+    /// `Duration::MAX` that is the number in all, as for a retry.
+    ///
+    /// The pauses count as time, so a window shorter than their sum is never filled.
+    pub fn at_most(restarts: usize, window: Duration) -> Restart {
+        let (first, longest) = (Duration::from_millis(100), Duration::from_secs(10));
+        Restart { budget: restarts, window, first, longest }
+    }
+
+    /// Pauses for `first` before a restart, and twice as long each time, up to `longest`. Jitter
+    /// takes up to half off each pause. After an attempt that lasted for `longest`, the pauses begin
+    /// at `first` again. The defaults are 100 ms and 10 s.
+    pub fn back_off(self, first: Duration, longest: Duration) -> Self {
+        Self { first: first.min(longest), longest, ..self }
+    }
+}
+
+/// What is left of a [`Restart`].
+struct Schedule {
+    plan: Restart,
+    /// The failures within the window, oldest first.
+    recent: VecDeque<Instant>,
+    pause: Duration,
+}
+
+impl Schedule {
+    /// The pause after an attempt that has just failed, or `None` if the budget is spent.
+    fn next_pause(&mut self, started: Instant) -> Option<Duration> {
+        let (plan, now) = (self.plan, now());
+        while self.recent.pop_front_if(|at| now - *at >= plan.window).is_some() {}
+        if self.recent.len() == plan.budget {
+            return None;
+        }
+        self.recent.push_back(now);
+        let pause = if now - started >= plan.longest { plan.first } else { self.pause };
+        self.pause = pause.saturating_mul(2).min(plan.longest);
+        let fraction = Core::current().random() as f64 / u64::MAX as f64;
+        Some(pause.saturating_sub((pause / 2).mul_f64(fraction)))
+    }
+}
+
+impl ScopeBuilder {
+    /// Runs `attempt` as a [`fail_fast`](Self::fail_fast) scope, again and again until it succeeds.
+    /// Each attempt is joined, its cleanup included, before the next. A [`timeout`](Self::timeout)
+    /// is one budget for all attempts and pauses together.
+    ///
+    /// `retry_if` sees each failure or panic that `plan` would allow a restart for. It is the place
+    /// to log them, and returns false for those that no restart would mend.
+    ///
+    /// # Errors
+    /// That of the last attempt, when the budget is spent or `retry_if` returns false.
+    ///
+    /// # Cancellation
+    /// It never restarts once cancelled. If that happens in a pause, the error also holds the
+    /// failures of the last attempt.
+    ///
+    /// # Panics
+    /// A panic resumes here, unless `retry_if` has accepted it.
+    pub async fn restart<'env, T, E>(
+        self,
+        plan: Restart,
+        mut retry_if: impl FnMut(&ScopeError<E>) -> bool,
+        mut attempt: impl for<'s> AsyncFnMut(&'s Scope<'s, 'env, E>) -> Result<T, E>,
+    ) -> Result<T, ScopeError<E>> {
+        let (name, limit) = (self.name, self.limit);
+        let mut schedule = Schedule { plan, recent: VecDeque::new(), pause: plan.first };
+        // Outside the scope, which drops the value of a body that was cut short.
+        let mut failed = None;
+        let ended = self.fail_fast(async |_| {
+            loop {
+                let started = now();
+                let run = scope(name).limit(limit).fail_fast(&mut attempt);
+                let error = match catch_panic(name, run).await {
+                    Ok(value) => return Ok(Some(value)),
+                    Err(error) => failed.insert(error),
+                };
+                if let Err(cancelled) = check_cancelled() {
+                    error.0.cancelled = Some(cancelled);
+                    return Ok(None);
+                }
+                let Some(pause) = schedule.next_pause(started).filter(|_| retry_if(error)) else {
+                    return Ok(None);
+                };
+                if let Err(cancelled) = sleep(pause).await {
+                    // The failure had been accepted, so it is not what ended the scope.
+                    (error.0.cancelled, error.0.cancelled_first) = (Some(cancelled), true);
+                    return Ok(None);
+                }
+            }
+        });
+        match (ended.await, failed) {
+            (Ok(Some(value)), _) => Ok(value),
+            (_, Some(error)) => Err(resume_panic(error)),
+            (ended, None) => Err(cancellation(&ended.err().expect("no attempt has ended")).into()),
+        }
+    }
+}
+
+/// Makes the panic that a scope resumes after its join into its failure.
+async fn catch_panic<T, E>(
+    name: &'static str,
+    attempt: impl Future<Output = Result<T, ScopeError<E>>>,
+) -> Result<T, ScopeError<E>> {
+    let mut attempt = pin!(attempt);
+    poll_fn(|cx| {
+        Panic::catch(|| attempt.as_mut().poll(cx)).unwrap_or_else(|panic| {
+            let failures = vec![Failure::new(name, Fault::Panic(panic))];
+            Poll::Ready(Err(ScopeError(Box::new(Causes { failures, ..Causes::default() }))))
+        })
+    })
+    .await
+}
+
+/// Undoes [`catch_panic`], since no caller expects a panic inside an error. One that was accepted
+/// before a cancellation is over, and is dropped.
+fn resume_panic<E>(mut error: ScopeError<E>) -> ScopeError<E> {
+    let panicked = error.0.failures.pop_if(|last| matches!(last.fault(), Fault::Panic(_)));
+    match panicked.map(Failure::into_fault) {
+        Some(Fault::Panic(panic)) if !error.0.cancelled_first => panic.resume(),
+        _ => error,
+    }
+}
