@@ -21,6 +21,8 @@ mod stream;
 
 mod datagram;
 
+mod target;
+
 mod resolve;
 
 mod tcp;
@@ -45,9 +47,10 @@ pub mod http;
 #[cfg(any(feature = "tokio-io", feature = "futures-io"))]
 pub use compat::Adapter;
 pub use copy::{Copied, CopyError, copy_both_ways};
-pub use resolve::ToSocketAddrs;
+pub use resolve::lookup;
 pub use ringfence::io::Datagram;
 pub use serve::accept_loop;
+pub use target::ToSocketAddrs;
 pub use tcp::{SharedPort, TcpListener, TcpOptions, TcpStream};
 pub use udp::{UdpOptions, UdpSocket};
 pub use unix::{Credentials, UnixDatagram, UnixListener, UnixStream};

@@ -1,28 +1,82 @@
-//! What a stream can connect to.
+//! Looking names up, off the core's thread.
 
-use std::net::{IpAddr, SocketAddr};
+use crate::target::{Target, ToSocketAddrs};
+use ringfence::ThreadPool;
+use std::net::{self, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
 
-/// Something that gives socket addresses.
-pub trait ToSocketAddrs: Sealed {}
+/// Apart from other blocking jobs, so that a dead name server cannot take their threads.
+static LOOKUPS: ThreadPool = ThreadPool::new("ringfence-dns", 64);
 
-pub(crate) use private::Sealed;
+/// How long `block_on` waits at its end for a lookup that nobody wants any more.
+const GRACE: Duration = Duration::from_millis(250);
 
-mod private {
-    pub trait Sealed {
-        fn address(&self) -> std::net::SocketAddr;
+/// The addresses that `addr` stands for, in the order that the system's resolver prefers. There is
+/// at least one. A numeric address needs no thread and no wait.
+///
+/// A name is looked up with `getaddrinfo`, on one of 64 threads that the process shares, and nothing
+/// is cached.
+///
+/// # Errors
+/// `InvalidInput` for a malformed address, and `NotFound` if the resolver gives no address. A name
+/// is `Unsupported` in the simulator.
+///
+/// # Cancellation
+/// Fails at once. A lookup that has begun cannot be stopped, so it belongs to the core's root. At
+/// its end, `block_on` gives it 250 ms and then abandons it, with a report.
+pub async fn lookup(addr: impl ToSocketAddrs) -> io::Result<Vec<SocketAddr>> {
+    Resolver::SYSTEM.resolve(addr.target()?).await
+}
+
+type Resolve = dyn Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync;
+
+/// What looks names up: a function of the user's, or else the system.
+#[derive(Clone)]
+pub(crate) struct Resolver(pub(crate) Option<Arc<Resolve>>);
+
+impl Resolver {
+    pub(crate) const SYSTEM: Resolver = Resolver(None);
+
+    pub(crate) async fn resolve(&self, target: Target<'_>) -> io::Result<Vec<SocketAddr>> {
+        let (host, port) = match target {
+            Target::One(addr) => return Ok(vec![addr]),
+            Target::Many(addrs) => return Ok(addrs.to_vec()),
+            Target::Name(host, port) => (host.to_owned(), port),
+        };
+        let own = self.0.clone();
+        let job = LOOKUPS.run_abandonable("name lookup", GRACE, move |_| {
+            let found = match own {
+                Some(resolve) => resolve(&host, port),
+                None => ask_the_system(&host, port),
+            };
+            match found {
+                Ok(addrs) if !addrs.is_empty() => Ok(addrs),
+                Ok(_) => Err(failed(&host, io::ErrorKind::NotFound, &"it has no address")),
+                Err(error) => Err(failed(&host, error.kind(), &error)),
+            }
+        });
+        job.await?
     }
 }
 
-impl<T: Sealed> ToSocketAddrs for T {}
-
-impl Sealed for SocketAddr {
-    fn address(&self) -> SocketAddr {
-        *self
-    }
+fn ask_the_system(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    net::ToSocketAddrs::to_socket_addrs(&(host, port)).map(Vec::from_iter).map_err(|error| {
+        // The errors of `getaddrinfo` itself have no kind that a caller could match.
+        match error.raw_os_error() {
+            None => io::Error::new(io::ErrorKind::NotFound, error),
+            Some(_) => error,
+        }
+    })
 }
 
-impl Sealed for (IpAddr, u16) {
-    fn address(&self) -> SocketAddr {
-        (*self).into()
+fn failed(host: &str, kind: io::ErrorKind, why: &dyn fmt::Display) -> io::Error {
+    io::Error::new(kind, format!("cannot resolve {host:?}: {why}"))
+}
+
+impl fmt::Debug for Resolver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "Custom" } else { "System" })
     }
 }

@@ -87,7 +87,7 @@ pub struct Buf<'s> {
 
 impl<'s> Buf<'s> {
     #[inline]
-    fn new(chunk: Chunk) -> Buf<'s> {
+    pub(crate) fn new(chunk: Chunk) -> Buf<'s> {
         Buf { chunk, scope: PhantomData }
     }
 

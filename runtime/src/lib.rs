@@ -75,6 +75,8 @@ mod blocking;
 
 pub mod io;
 
+pub mod fs;
+
 pub mod observe;
 
 mod executor;

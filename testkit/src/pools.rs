@@ -6,7 +6,7 @@ use ringfence::scope;
 use std::io;
 
 /// Runs `test` on each real backend, in a scope with a pool, and fails if it does.
-pub fn with_pool(test: impl AsyncFn(Pool<'_>) -> io::Result<()>) {
+pub fn with_real_pools(test: impl AsyncFn(Pool<'_>) -> io::Result<()>) {
     on_real_backends(async || {
         scope("test").timeout(crate::LONG).fail_fast(async |s| test(s.pool()).await).await.unwrap();
     });

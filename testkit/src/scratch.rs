@@ -1,4 +1,4 @@
-//! Names that no other test uses, for files and Unix sockets.
+//! Things for a test to use up: names for files and Unix sockets, and bytes.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
@@ -40,4 +40,12 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.0);
     }
+}
+
+/// `len` bytes in which a loss, a repeat or a swap shows.
+pub fn patterned(len: usize) -> Vec<u8> {
+    let period = Vec::from_iter(0..251);
+    let mut bytes = period.repeat(len / period.len() + 1);
+    bytes.truncate(len);
+    bytes
 }

@@ -1,5 +1,6 @@
 //! TCP over IPv4 and IPv6.
 
+mod connect;
 mod listener;
 mod options;
 mod stream;

@@ -1,17 +1,18 @@
 //! Options that are set before a socket binds or connects.
 
-use super::{SharedPort, TcpListener, TcpStream};
-use crate::resolve::ToSocketAddrs;
+use super::{SharedPort, TcpListener};
+use crate::resolve::Resolver;
 use ringfence::io::Socket;
 use socket2::{SockRef, TcpKeepalive};
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Makes listeners and streams with options. Accepted streams inherit those of their listener.
 ///
 /// What is not set keeps the kernel's default. The simulator ignores all but the addresses.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct TcpOptions {
     nodelay: bool,
@@ -20,13 +21,31 @@ pub struct TcpOptions {
     recv_buffer_size: Option<usize>,
     only_v6: Option<bool>,
     backlog: Option<u32>,
-    source: Option<SocketAddr>,
+    pub(super) source: Option<SocketAddr>,
+    pub(super) stagger: Duration,
+    pub(super) resolver: Resolver,
+}
+
+impl Default for TcpOptions {
+    fn default() -> TcpOptions {
+        TcpOptions::new()
+    }
 }
 
 impl TcpOptions {
     /// The kernel's defaults.
-    pub fn new() -> TcpOptions {
-        TcpOptions::default()
+    pub const fn new() -> TcpOptions {
+        TcpOptions {
+            nodelay: false,
+            keepalive: None,
+            send_buffer_size: None,
+            recv_buffer_size: None,
+            only_v6: None,
+            backlog: None,
+            source: None,
+            stagger: Duration::from_millis(250),
+            resolver: Resolver::SYSTEM,
+        }
     }
 
     /// `TCP_NODELAY`: send small writes at once.
@@ -69,6 +88,23 @@ impl TcpOptions {
         Self { source: Some(address), ..self }
     }
 
+    /// How long a connect gives one address before it tries the next as well. The default is
+    /// 250 ms. Zero tries all at once, and `Duration::MAX` one at a time.
+    pub fn stagger(self, delay: Duration) -> Self {
+        Self { stagger: delay, ..self }
+    }
+
+    /// Looks names up with `resolve` instead of the system's resolver. It gets the host and the
+    /// port, on a thread like those of [`lookup`](crate::lookup), so it may block.
+    ///
+    /// An asynchronous resolver needs no hook: pass its addresses to [`connect`](Self::connect).
+    pub fn resolver(
+        self,
+        resolve: impl Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { resolver: Resolver(Some(Arc::new(resolve))), ..self }
+    }
+
     /// Like [`TcpListener::bind`].
     pub fn bind(&self, addr: SocketAddr) -> io::Result<TcpListener> {
         self.listen(addr, false)
@@ -77,22 +113,6 @@ impl TcpOptions {
     /// Like [`SharedPort::bind`].
     pub fn bind_shared(&self, addr: SocketAddr) -> io::Result<SharedPort> {
         SharedPort::new(self.clone(), addr)
-    }
-
-    /// Like [`TcpStream::connect`].
-    ///
-    /// # Cancellation
-    /// The socket is closed. The peer may have seen the connection.
-    pub async fn connect(&self, addr: impl ToSocketAddrs) -> io::Result<TcpStream> {
-        self.connect_to(addr.address()).await
-    }
-
-    async fn connect_to(&self, addr: SocketAddr) -> io::Result<TcpStream> {
-        let socket = self.socket(addr)?;
-        if let Some(source) = self.source {
-            socket.bind(&source.into())?;
-        }
-        Ok(TcpStream { socket: socket.connect(&addr.into()).await? })
     }
 
     pub(super) fn listen(&self, addr: SocketAddr, join_port: bool) -> io::Result<TcpListener> {
@@ -107,7 +127,7 @@ impl TcpOptions {
         Ok(TcpListener { socket })
     }
 
-    fn socket(&self, like: SocketAddr) -> io::Result<Socket> {
+    pub(super) fn socket(&self, like: SocketAddr) -> io::Result<Socket> {
         let socket = Socket::stream(&like.into())?;
         if let Some(fd) = socket.fd() {
             let options = SockRef::from(&fd);

@@ -1,8 +1,8 @@
 //! A connection.
 
 use super::{TcpOptions, ip};
-use crate::resolve::ToSocketAddrs;
 use crate::stream::stream_calls;
+use crate::target::ToSocketAddrs;
 use ringfence::io::Socket;
 use socket2::SockRef;
 use std::net::SocketAddr;
@@ -19,12 +19,22 @@ pub struct TcpStream {
 stream_calls!(TcpStream, net::TcpStream);
 
 impl TcpStream {
-    /// Connects to `addr`. [`TcpOptions`] can set options first.
+    /// Connects to `addr`: an address, several, or a name such as `"db.internal:5432"`, which goes
+    /// through [`lookup`](crate::lookup). [`TcpOptions`] can set options first.
+    ///
+    /// Of several addresses the first to answer wins, and the other attempts are closed. They are
+    /// tried in order, with IPv6 and IPv4 alternating. The next starts as soon as one fails, or when
+    /// 250 ms have passed without an answer.
+    ///
+    /// # Errors
+    /// If every address fails, the error has the kind of the last failure, and lists them.
     ///
     /// # Cancellation
-    /// The socket is closed. The peer may have seen the connection.
-    pub async fn connect(addr: impl ToSocketAddrs) -> io::Result<TcpStream> {
-        TcpOptions::new().connect(addr).await
+    /// It returns on time, even during a lookup. The sockets are closed, and a peer may have seen
+    /// the connection.
+    pub fn connect(addr: impl ToSocketAddrs) -> impl Future<Output = io::Result<TcpStream>> {
+        static DEFAULTS: TcpOptions = TcpOptions::new();
+        DEFAULTS.connect(addr)
     }
 
     /// Its own address.

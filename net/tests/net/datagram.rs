@@ -17,10 +17,6 @@ fn udp_pair() -> io::Result<(UdpSocket, UdpSocket)> {
     Ok((one, other))
 }
 
-fn numbered(len: usize) -> Vec<u8> {
-    (0..len).map(|at| (at % 251) as u8).collect()
-}
-
 macro_rules! contract {
     ($family:ident, $pair:expr) => {
         mod $family {
@@ -28,16 +24,16 @@ macro_rules! contract {
 
             #[test]
             fn truncation_is_flagged_and_an_empty_datagram_is_not_the_end() {
-                with_pool(async |pool| {
+                with_real_pools(async |pool| {
                     let (sender, receiver) = $pair?;
                     for len in [2000, 512, 0, 513, 1] {
-                        sender.send(numbered(len)).await?;
+                        sender.send(patterned(len)).await?;
                     }
                     for (len, cut) in
                         [(512, true), (512, false), (0, false), (512, true), (1, false)]
                     {
                         let datagram = receiver.recv(pool, 512).await?;
-                        assert_eq!((&*datagram.buf, datagram.truncated), (&*numbered(len), cut));
+                        assert_eq!((&*datagram.buf, datagram.truncated), (&*patterned(len), cut));
                     }
                     Ok(())
                 });
@@ -45,7 +41,7 @@ macro_rules! contract {
 
             #[test]
             fn a_datagram_may_be_larger_than_a_pool_buffer() {
-                with_pool(async |pool| {
+                with_real_pools(async |pool| {
                     let (sender, receiver) = $pair?;
                     let block = pool.buffer_size();
                     for (len, max) in [
@@ -57,9 +53,9 @@ macro_rules! contract {
                         (0, usize::MAX),
                         (1, 0),
                     ] {
-                        sender.send(numbered(len)).await?;
+                        sender.send(patterned(len)).await?;
                         let datagram = receiver.recv(pool, max).await?;
-                        assert_eq!(*datagram.buf, numbered(len.min(max)));
+                        assert_eq!(*datagram.buf, patterned(len.min(max)));
                         assert_eq!((datagram.truncated, pool.held()), (len > max, 1));
                     }
                     Ok(())
@@ -68,7 +64,7 @@ macro_rules! contract {
 
             #[test]
             fn an_idle_socket_holds_no_buffer_and_a_timeout_leaves_the_kernel() {
-                with_pool(async |pool| {
+                with_real_pools(async |pool| {
                     let (_sender, receiver) = $pair?;
                     let mut recv = pin!(timeout(SHORT, receiver.recv(pool, 512)));
                     assert!(poll_once(recv.as_mut()).await.is_pending());
@@ -81,7 +77,7 @@ macro_rules! contract {
 
             #[test]
             fn a_datagram_for_a_dropped_call_stays_with_the_socket() {
-                with_pool(async |pool| {
+                with_real_pools(async |pool| {
                     let (sender, receiver) = $pair?;
                     // Dropped before its wait is submitted, while it is armed, and after it has ended.
                     for (armed, ended) in [(false, false), (true, false), (true, true)] {
@@ -103,7 +99,7 @@ macro_rules! contract {
 
             #[test]
             fn receives_that_race_with_timeouts_see_the_exact_sequence() {
-                with_pool(async |pool| {
+                with_real_pools(async |pool| {
                     let (sender, receiver) = $pair?;
                     let sender = sender.into_std()?;
                     let peer = std::thread::spawn(move || {
@@ -130,7 +126,7 @@ macro_rules! contract {
 
             #[test]
             fn a_cancelled_scope_neither_sends_nor_receives() {
-                with_pool(async |pool| {
+                with_real_pools(async |pool| {
                     let (sender, receiver) = $pair?;
                     sender.send("first").await?;
                     let refused = timeout(SHORT, async {
@@ -150,7 +146,7 @@ macro_rules! contract {
 
             #[test]
             fn a_full_pool_holds_up_only_its_own_receivers() {
-                with_pool(async |roomy| {
+                with_real_pools(async |roomy| {
                     let (sender, receiver) = $pair?;
                     let limited = scope("limited").buffer_limit(1).fail_fast(async |s| {
                         let held = s.pool().alloc().await?;
@@ -169,7 +165,7 @@ macro_rules! contract {
 
             #[test]
             fn into_std_keeps_what_was_not_received_even_under_a_dropped_call() {
-                with_pool(async |pool| {
+                with_real_pools(async |pool| {
                     let (sender, receiver) = $pair?;
                     assert!(poll_once(pin!(receiver.recv(pool, 8))).await.is_pending());
                     sender.send("kept").await?;
@@ -188,7 +184,7 @@ contract!(unix, UnixDatagram::pair());
 
 #[test]
 fn udp_answers_each_sender_and_once_connected_hears_only_its_peer() {
-    with_pool(async |pool| {
+    with_real_pools(async |pool| {
         let [server, one, other] = [(); 3].map(|()| UdpSocket::bind(ANY_PORT).unwrap());
         for client in [&one, &other] {
             client.send_to("ping", server.local_addr()?).await?;
@@ -213,7 +209,7 @@ fn udp_answers_each_sender_and_once_connected_hears_only_its_peer() {
 
 #[test]
 fn a_refusal_wakes_a_udp_receiver_once_and_the_socket_goes_on() {
-    with_pool(async |pool| {
+    with_real_pools(async |pool| {
         let (socket, peer) = udp_pair()?;
         // The port stays ours, and no longer takes datagrams from `socket`.
         peer.connect(peer.local_addr()?)?;
@@ -253,7 +249,7 @@ fn udp_works_over_ipv6_with_its_own_options() {
     if std::net::UdpSocket::bind(addr).is_err() {
         return skip("there is no IPv6 loopback");
     }
-    with_pool(async |pool| {
+    with_real_pools(async |pool| {
         let options = UdpOptions::new().only_v6(true).ttl(7).multicast_ttl(3).multicast_loop(false);
         let socket = options.bind(addr)?;
         let set = SockRef::from(&socket);
@@ -274,7 +270,7 @@ fn a_stream_socket_is_refused_as_a_datagram_socket() {
 
 #[test]
 fn unix_datagrams_go_between_paths_abstract_names_and_no_name() {
-    with_pool(async |pool| {
+    with_real_pools(async |pool| {
         let dir = scratch();
         let server = UnixDatagram::bind(dir.join("server"))?;
         let client = UnixDatagram::bind_addr(&abstract_name())?;
@@ -300,7 +296,7 @@ fn unix_datagrams_go_between_paths_abstract_names_and_no_name() {
 #[test]
 fn sends_to_a_full_unix_receiver_wait_in_order_without_a_spin() {
     for connected in [false, true] {
-        with_pool(async |pool| {
+        with_real_pools(async |pool| {
             let name = abstract_name();
             let (receiver, sender) = (UnixDatagram::bind_addr(&name)?, UnixDatagram::unbound()?);
             connected.then(|| sender.connect_addr(&name)).transpose()?;

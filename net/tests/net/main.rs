@@ -1,5 +1,6 @@
 //! The contract of `ringfence-net`.
 
+mod connect;
 mod datagram;
 mod tcp;
 mod unix;

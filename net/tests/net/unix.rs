@@ -13,7 +13,7 @@ use std::time::Duration;
 
 #[test]
 fn a_path_and_an_abstract_name_both_work_and_bind_only_once() {
-    with_pool(async |pool| {
+    with_real_pools(async |pool| {
         let dir = scratch();
         let name = |addr: SocketAddr| {
             (addr.as_pathname().map(ToOwned::to_owned), addr.as_abstract_name().map(<[u8]>::to_vec))
@@ -35,7 +35,7 @@ fn a_path_and_an_abstract_name_both_work_and_bind_only_once() {
 
 #[test]
 fn the_longest_names_work_and_longer_ones_are_errors() {
-    with_pool(async |_| {
+    with_real_pools(async |_| {
         let dir = scratch();
         let of_length = |len: usize| dir.join(&"x".repeat(len - dir.join("").as_os_str().len()));
         let listener = UnixListener::bind(of_length(107))?;
@@ -61,7 +61,7 @@ fn the_longest_names_work_and_longer_ones_are_errors() {
 
 #[test]
 fn a_missing_socket_and_a_stale_one_are_told_apart() {
-    with_pool(async |_| {
+    with_real_pools(async |_| {
         let dir = scratch();
         let path = dir.join("socket");
         assert_eq!(UnixStream::connect(&path).await.unwrap_err().kind(), ErrorKind::NotFound);
@@ -86,7 +86,7 @@ fn peer_credentials_name_this_process() {
 
 #[test]
 fn a_connect_to_a_full_backlog_waits_without_a_spin_and_then_succeeds() {
-    with_pool(async |pool| {
+    with_real_pools(async |pool| {
         let name = abstract_name();
         let listener = UnixListener::bind_addr(&name)?;
         SockRef::from(&listener.as_ref().fd().unwrap()).listen(0)?;

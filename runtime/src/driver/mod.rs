@@ -17,6 +17,7 @@
 pub(crate) mod choice;
 mod clock;
 mod epoll;
+mod file;
 mod handle;
 mod request;
 #[cfg(feature = "sim")]
@@ -25,6 +26,7 @@ mod table;
 mod uring;
 
 pub(crate) use clock::{Clock, Tick};
+pub(crate) use file::FileCall;
 pub(crate) use handle::Handle;
 pub(crate) use request::{Payload, Peer, Request};
 #[cfg(feature = "sim")]
@@ -92,6 +94,11 @@ trait Backend: Any {
 
     fn socket(&mut self, domain: Domain, kind: Type) -> io::Result<Handle> {
         Handle::socket(domain, kind)
+    }
+
+    /// Whether it can run a [`Request::File`] without blocking.
+    fn has_files(&self) -> bool {
+        false
     }
 
     /// How often a submission or completion queue has been found full.
@@ -180,6 +187,11 @@ impl Driver {
 
     pub(crate) fn doorbell(&self) -> Option<&Arc<EventFd>> {
         self.doorbell.as_ref()
+    }
+
+    /// Whether a [`Request::File`] may be submitted.
+    pub(crate) fn has_files(&self) -> bool {
+        self.backend.has_files()
     }
 
     pub(crate) fn in_flight(&self) -> usize {
@@ -349,6 +361,8 @@ fn goes_on(request: &mut Request, result: i32, arena: &Rc<Arena>) -> bool {
             *private = (result == -libc::ENOBUFS).then(|| arena.take());
             true
         }
+        // Nothing signals that a file is ready, so repeating its `EAGAIN` would be a spin.
+        Request::File(_) => result == -libc::EINTR,
         _ => result == -libc::EINTR || result == -libc::EAGAIN,
     }
 }

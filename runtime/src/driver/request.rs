@@ -1,6 +1,6 @@
 //! What can be asked of the kernel, as plain data.
 
-use super::Handle;
+use super::{FileCall, Handle};
 use crate::memory::Chunk;
 use socket2::{SockAddr, SockAddrStorage};
 use std::collections::VecDeque;
@@ -37,7 +37,12 @@ pub(crate) enum Request {
         handle: Rc<Handle>,
         events: libc::c_short,
     },
+    /// Only for a backend that [has files](super::Driver::has_files).
+    File(Box<FileCall>),
 }
+
+// Each idle connection has one in the table, so what is rare or large is boxed.
+const _: () = assert!(size_of::<Request>() <= 48);
 
 impl Request {
     /// The name under which it shows in the task tree.
@@ -49,6 +54,7 @@ impl Request {
             Request::Send { .. } => "send",
             Request::Ready { events: libc::POLLIN, .. } => "readable",
             Request::Ready { .. } => "writable",
+            Request::File(call) => call.name(),
         }
     }
 }

@@ -75,6 +75,8 @@ pub(super) fn attempt(request: &mut Request, readiness: &Readiness, arena: &Rc<A
                 }
             })
         }
+        // A file always counts as ready, and then blocks, so `fs` gives these to threads.
+        Request::File(_) => Outcome::Ended(-libc::EOPNOTSUPP),
     }
 }
 

@@ -3,11 +3,12 @@
 use super::buffers::GROUP;
 use super::setup::Features;
 use crate::driver::table::Table;
-use crate::driver::{Handle, OpId, Payload, Request};
-use io_uring::types::Fd;
+use crate::driver::{FileCall, Handle, OpId, Payload, Request};
+use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 use socket2::{SockAddr, SockAddrStorage};
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::{mem, ptr};
 
 /// A multishot receive ends after this many bytes, so one sender cannot take a core's buffers.
@@ -63,6 +64,30 @@ pub(super) fn prepare(request: &mut Request, features: &Features) -> squeue::Ent
         Request::Ready { handle, events } => {
             opcode::PollAdd::new(Fd(handle.raw()), *events as u32).build()
         }
+        Request::File(call) => prepare_file(call),
+    }
+}
+
+fn prepare_file(call: &mut FileCall) -> squeue::Entry {
+    match call {
+        FileCall::Open { path, flags, mode, .. } => {
+            opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr()).flags(*flags).mode(*mode).build()
+        }
+        FileCall::Read { file, offset, into, len } => {
+            let room = &mut into.spare()[..*len];
+            opcode::Read::new(Fd(file.as_raw_fd()), room.as_mut_ptr().cast(), clamp(room.len()))
+                .offset(*offset)
+                .build()
+        }
+        FileCall::Write { file, offset, bytes } => {
+            opcode::Write::new(Fd(file.as_raw_fd()), bytes.as_ptr(), clamp(bytes.len()))
+                .offset(*offset)
+                .build()
+        }
+        FileCall::Sync { file, data_only } => {
+            let flags = if *data_only { FsyncFlags::DATASYNC } else { FsyncFlags::empty() };
+            opcode::Fsync::new(Fd(file.as_raw_fd())).flags(flags).build()
+        }
     }
 }
 
@@ -87,6 +112,13 @@ pub(super) unsafe fn finish(id: OpId, result: i32, table: &mut Table) {
                 table.received(id, block);
             }
         }
+        Request::File(call) if result >= 0 => match &mut **call {
+            // SAFETY: a successful open returns a new descriptor.
+            FileCall::Open { opened, .. } => *opened = Some(unsafe { File::from_raw_fd(result) }),
+            // SAFETY: the kernel wrote `result` bytes to the buffer's spare room.
+            FileCall::Read { into, .. } => unsafe { into.assume_filled(result as usize) },
+            FileCall::Write { .. } | FileCall::Sync { .. } => {}
+        },
         _ => {}
     }
     table.end(id, result);

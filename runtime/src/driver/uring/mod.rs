@@ -173,6 +173,10 @@ impl Backend for Uring {
         Ok(())
     }
 
+    fn has_files(&self) -> bool {
+        true
+    }
+
     fn overflows(&self) -> u64 {
         self.overflows
     }

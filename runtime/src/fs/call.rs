@@ -1,0 +1,79 @@
+//! Running a call on a file: in the driver if that can, and otherwise on a thread.
+
+use crate::blocking::ThreadPool;
+use crate::context::Core;
+use crate::driver::{FileCall, Request};
+use crate::op;
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+/// Apart from other blocking jobs, so that neither kind queues behind the other.
+static THREADS: ThreadPool = ThreadPool::new("ringfence-fs", 64);
+
+/// Makes a blocking call on a thread. Its scope waits for it.
+pub(super) async fn on_thread<T: Send + 'static>(
+    name: &'static str,
+    mut call: impl FnMut() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    Core::require_real("files")?;
+    let job = THREADS.run(name, move |stop| {
+        loop {
+            match call() {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => stop.check()?,
+                outcome => return outcome,
+            }
+        }
+    });
+    job.await?
+}
+
+/// Returns the call with what it brought, and the count of a read or a write.
+pub(super) async fn run(call: FileCall) -> io::Result<(FileCall, usize)> {
+    Core::require_real("files")?;
+    let core = Core::current();
+    if !core.driver(|driver| driver.has_files()) {
+        return Box::pin(emulate(call)).await;
+    }
+    match op::run(&core, Request::File(Box::new(call))).await? {
+        (Request::File(call), count) => Ok((*call, count)),
+        _ => unreachable!("a request keeps its kind"),
+    }
+}
+
+/// Buffers never leave their core, so the thread works on a copy.
+async fn emulate(mut call: FileCall) -> io::Result<(FileCall, usize)> {
+    let name = call.name();
+    let count = match &mut call {
+        FileCall::Open { path, flags, mode, opened } => {
+            // Nothing could cancel a thread that waits for a FIFO's other end, or for a lease.
+            let flags = OFlag::from_bits_retain(*flags) | OFlag::O_NONBLOCK;
+            let (path, mode) = (path.clone(), Mode::from_bits_truncate(*mode));
+            let open = move || Ok(fcntl::open(path.as_c_str(), flags, mode)?.into());
+            *opened = Some(on_thread(name, open).await?);
+            0
+        }
+        FileCall::Read { file, offset, into, len } => {
+            let (file, offset, len) = (file.clone(), *offset, *len);
+            let read = move || {
+                let mut bytes = vec![0; len];
+                let count = file.read_at(&mut bytes, offset)?;
+                bytes.truncate(count);
+                Ok(bytes)
+            };
+            into.append(&on_thread(name, read).await?)
+        }
+        FileCall::Write { file, offset, bytes } => {
+            let (file, offset, bytes) = (file.clone(), *offset, bytes.to_vec());
+            on_thread(name, move || file.write_at(&bytes, offset)).await?
+        }
+        FileCall::Sync { file, data_only } => {
+            let (file, data_only) = (file.clone(), *data_only);
+            let sync = move || if data_only { file.sync_data() } else { file.sync_all() };
+            on_thread(name, sync).await?;
+            0
+        }
+    };
+    Ok((call, count))
+}

@@ -1,0 +1,5 @@
+//! Files, pipes and readiness waits.
+
+mod descriptor;
+mod fs;
+mod pipe;
