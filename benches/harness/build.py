@@ -10,13 +10,17 @@ ROOT = Path(__file__).resolve().parents[2]
 LAB = ROOT / "benches" / "lab"
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "bench"
 EXAMPLES = {"echo", "proxy", "gateway"}
+PRODUCT = "on-ringfence"
 
 
 def build(programs: set[str]) -> dict[str, Path]:
     """Returns the programs that built. An old binary never stands in for one that did not."""
     built: dict[str, Path] = {}
-    if in_lab := sorted(programs - EXAMPLES):
-        built |= cargo(LAB, ["--workspace", *(f"--bin={name}" for name in in_lab)])
+    # Built apart, so that the features of ringfence's dependencies never change the peers.
+    if others := [f"--bin={name}" for name in sorted(programs - EXAMPLES - {PRODUCT})]:
+        built |= cargo(LAB, ["--package=load", "--package=peers", *others])
+    if PRODUCT in programs:
+        built |= cargo(LAB, [f"--package={PRODUCT}"])
     profile = tomllib.loads((LAB / "Cargo.toml").read_text())["profile"]["release"]
     same = [f"--config=profile.release.{key}={json.dumps(value)}" for key, value in profile.items()]
     for name in sorted(programs & EXAMPLES):
