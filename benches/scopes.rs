@@ -4,15 +4,14 @@ use std::cell::Cell;
 use std::fmt::Debug;
 use std::hint::black_box;
 use std::io;
-use std::net::UdpSocket;
 use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use ringfence::buf::Pool;
-use ringfence::io::Socket;
 use ringfence::task::yield_now;
 use ringfence::time::{sleep, timeout};
 use ringfence::{Cancelled, Runtime, scope};
+use ringfence_net::UdpSocket;
 
 /// No timeout here fires.
 const BUDGET: Duration = Duration::from_secs(3600);
@@ -39,8 +38,8 @@ fn main() -> io::Result<()> {
     });
     // These sizes fit the usual limit of 1,024 descriptors. `benches/run stop` goes further.
     cancel(&mut criterion, &runtime, "cancel reads", &[90, 900], async |pool| {
-        let socket = Socket::from_fd(UdpSocket::bind("127.0.0.1:0")?.into())?;
-        socket.recv(pool).await.map(drop)
+        let socket = UdpSocket::bind(([127, 0, 0, 1], 0).into())?;
+        socket.recv_from(pool, 64).await.map(drop)
     });
     criterion.final_summary();
     Ok(())

@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use lab::micro::{self, BUDGET, Job, OPERATIONS, Parked, Sample, yield_once};
-use ringfence::io::Socket;
 use ringfence::time::{sleep, within};
 use ringfence::{Cancelled, Scope, ScopeError, scope};
+use ringfence_net::UdpSocket;
 
 use crate::allocations;
 
@@ -79,8 +79,11 @@ async fn stop(reads: usize) -> Result<Sample> {
     let parked = Parked::new()?;
     let readers = scope("readers").fail_fast(async |s| {
         for _ in 0..reads {
-            let (socket, pool) = (Socket::from_fd(micro::udp_socket()?.into())?, s.pool());
-            s.spawn("read", parked.track(async move { socket.recv(pool).await.map(drop) }));
+            let (socket, pool) = (UdpSocket::bind(([127, 0, 0, 1], 0).into())?, s.pool());
+            s.spawn(
+                "read",
+                parked.track(async move { socket.recv_from(pool, 64).await.map(drop) }),
+            );
         }
         parked.settle(reads, sleep).await.map_err(io::Error::other)?;
         let start = Instant::now();
