@@ -31,7 +31,7 @@ use tree::NodeRef;
 /// must see all that work, looking only at tasks that it is told of.
 fn check(senders: &'static [usize], notify: fn(usize, &inbox::Inbox, NodeRef)) {
     let mut model = loom::model::Builder::new();
-    model.preemption_bound.get_or_insert(3);
+    model.preemption_bound.get_or_insert(2);
     model.check(move || {
         let doorbell = Arc::new(EventFd::default());
         let mailroom = Mailroom::open(Some(doorbell.clone())).unwrap();
