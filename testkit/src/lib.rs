@@ -13,3 +13,12 @@ pub use polls::*;
 pub use pools::*;
 pub use scratch::*;
 pub use seccomp::*;
+
+// The manual's Rust blocks run as doctests here, where the simulator and both crates are at hand.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/scopes.md")]
+mod scopes_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/failures.md")]
+mod failures_page {}

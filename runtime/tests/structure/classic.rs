@@ -180,3 +180,14 @@ fn no_layer_can_reset_the_deadline() {
         assert_eq!(request.await.unwrap_err().to_string(), "`request` ran out of time");
     });
 }
+
+#[test]
+fn the_manual_names_only_tests_that_are_here() {
+    let table = include_str!("../../../docs/failures.md").lines();
+    let last_cells = table.filter_map(|row| row.strip_suffix(" |")?.rsplit("| ").next());
+    let names = Vec::from_iter(last_cells.filter_map(|cell| cell.split('`').nth(1)));
+    assert_eq!(names.len(), 8);
+    for name in names {
+        assert!(include_str!("classic.rs").contains(&format!("#[test]\nfn {name}()")), "{name}");
+    }
+}

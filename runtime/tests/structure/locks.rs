@@ -6,6 +6,7 @@ use ringfence::task::check_cancelled;
 use ringfence::time::timeout;
 use ringfence::{CancelHandle, Cancelled, Reason, scope};
 use ringfence_testkit::{SHORT, on_every_backend, poll_once};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 
 #[test]
@@ -196,4 +197,27 @@ fn handles_stay_on_their_core_and_errors_travel() {
     travels::<SendError<u8>>();
     travels::<ringfence::QuorumError<std::io::Error>>();
     travels::<ringfence::Incomplete<u8, std::io::Error>>();
+}
+
+#[test]
+fn each_wait_goes_by_its_name() {
+    let runtime = ringfence::Runtime::builder().simulate(0).build().unwrap();
+    let (semaphore, mutex, event) = (Semaphore::new(1), Mutex::new(()), Event::new());
+    let (full, empty, reply) = (channel(1), channel::<()>(1), oneshot::<()>());
+    let _held = (semaphore.try_acquire(), mutex.try_lock(), full.0.try_send(()));
+    let stuck = scope("all").fail_fast(async |s| {
+        s.spawn("task", semaphore.acquire());
+        s.spawn("task", mutex.lock());
+        s.spawn("task", event.wait());
+        s.spawn_optional("task", full.0.send(()));
+        s.spawn("task", empty.1.recv());
+        s.spawn("task", reply.1.recv());
+        Ok(())
+    });
+    // The simulator reports a deadlock with the path of every wait.
+    let panic = catch_unwind(AssertUnwindSafe(|| runtime.block_on(stuck))).unwrap_err();
+    let report = panic.downcast_ref::<String>().unwrap();
+    let names =
+        Vec::from_iter(report.lines().filter_map(|path| Some(path.split_once("/task/")?.1)));
+    assert_eq!(names, ["channel recv", "channel send", "event", "mutex", "oneshot", "semaphore"]);
 }
