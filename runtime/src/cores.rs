@@ -3,8 +3,10 @@
 use crate::DriverChoice;
 use crate::affinity;
 use crate::context::OnDrop;
-use crate::error::{Causes, Failure, Fault, Reason, ScopeError};
+use crate::error::{Causes, Reason, ScopeError};
 use crate::executor::{Builder, Runtime};
+use crate::remote::{self, Hosts};
+use crate::report::Report;
 use crate::scope::{CancelHandle, Scope, scope};
 use std::cell::Cell;
 use std::ops::ControlFlow;
@@ -21,6 +23,11 @@ thread_local! {
 /// Which of the [`Cores`] the calling thread is, from 0. `None` on any other thread.
 pub fn core_index() -> Option<usize> {
     INDEX.get()
+}
+
+/// How many [`Cores`] there are, if the calling thread is one of them.
+pub fn core_count() -> Option<usize> {
+    remote::core_count()
 }
 
 /// Starts a thread and a runtime for each core.
@@ -73,8 +80,20 @@ impl Cores {
         Cores { runtime, ..self }
     }
 
+    /// Shows every [`Report`] to `inspect` too, on its way to the hook or the log. It is kept with
+    /// the [`runtime`](Self::runtime) settings, so set those first.
+    pub fn inspect_reports(self, inspect: impl Fn(&Report) + Send + Sync + 'static) -> Cores {
+        let next = self.runtime.hook.clone();
+        let both = move |report: &Report| {
+            inspect(report);
+            report.send(next.as_ref());
+        };
+        Cores { runtime: self.runtime.on_report(both), ..self }
+    }
+
     /// Runs `body` in a fail-fast root scope on every core, and returns their values in the order
-    /// of [`core_index`]. No body starts unless every core has.
+    /// of [`core_index`]. No body starts unless every core has, and a core whose body has ended
+    /// still hosts [remote children](remote::run_on) until all have.
     ///
     /// # Errors
     /// A failure on one core cancels and joins the others, and comes first in the error. A core
@@ -87,23 +106,22 @@ impl Cores {
         body: impl for<'s> AsyncFn(&'s Scope<'s, 'env, E>) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, ScopeError<E>> {
         let group = Group { stop: CancelHandle::new(), first_failed: OnceLock::new() };
-        let results =
-            self.on_each_core(|index, runtime| runtime.block_on(group.root(index, &body)));
-        let results = results.map_err(|error| {
-            ScopeError(Box::new(Causes {
-                failures: vec![Failure::new(ROOT, Fault::Error(error.into()))],
-                ..Causes::default()
-            }))
-        })?;
+        let results = self.cpus().and_then(|cpus| {
+            let hosts = Hosts::new(cpus.len());
+            self.on_each_core(cpus, |index, runtime| {
+                runtime.block_on(hosts.host(index, group.root(index, &body)))
+            })
+        });
+        let results = results.map_err(|error| remote::failed_to_start(ROOT, error))?;
         merge(results, group.first_failed.get().copied())
     }
 
     /// Starts every core, and runs `main` on each if all have started.
     fn on_each_core<T: Send>(
         &self,
+        cpus: Vec<Option<usize>>,
         main: impl Fn(usize, &Runtime) -> T + Sync,
     ) -> io::Result<Vec<T>> {
-        let cpus = self.cpus()?;
         let all_started = &OnceLock::new();
         let main = &main;
         let agreement = &crate::executor::Agreement::default();

@@ -73,6 +73,10 @@ mod affinity;
 
 mod blocking;
 
+pub mod remote;
+
+pub mod signal;
+
 pub mod io;
 
 pub mod fs;
@@ -87,7 +91,7 @@ mod cores;
 pub mod sim;
 
 pub use blocking::{StopFlag, ThreadPool, blocking};
-pub use cores::{Cores, core_index};
+pub use cores::{Cores, core_count, core_index};
 pub use driver::choice::{Driver, DriverChoice};
 pub use error::{Cancelled, Failure, Fault, Panic, Reason, ScopeError};
 pub use executor::{Builder, Runtime};

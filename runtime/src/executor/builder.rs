@@ -18,7 +18,7 @@ use std::{fmt, io};
 pub struct Builder {
     config: Config,
     spin: Duration,
-    hook: Option<Hook>,
+    pub(crate) hook: Option<Hook>,
     observer: Option<Observer>,
     #[cfg(feature = "sim")]
     seed: Option<u64>,

@@ -1,0 +1,14 @@
+//! Reaching other cores: children that run there, and channels whose ends are `Send`.
+//!
+//! The channels work as those of [`sync`](crate::sync) do, between any threads. They cost a short
+//! lock for each call, and a system call only to wake a core that sleeps.
+
+mod channel;
+mod child;
+mod oneshot;
+mod turnstile;
+
+pub use channel::{Receiver, Reservation, Sender, channel};
+pub use child::run_on;
+pub(crate) use child::{Hosts, core_count, failed_to_start};
+pub use oneshot::{OneshotReceiver, OneshotSender, oneshot};
