@@ -49,7 +49,7 @@ pub use compat::Adapter;
 pub use copy::{Copied, CopyError, copy_both_ways};
 pub use resolve::lookup;
 pub use ringfence::io::Datagram;
-pub use serve::accept_loop;
+pub use serve::{Acceptor, Connection, Server, StopHandle, Stopped, accept_loop};
 pub use target::ToSocketAddrs;
 pub use tcp::{SharedPort, TcpListener, TcpOptions, TcpStream};
 pub use udp::{UdpOptions, UdpSocket};

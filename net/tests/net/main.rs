@@ -2,5 +2,6 @@
 
 mod connect;
 mod datagram;
+mod serve;
 mod tcp;
 mod unix;

@@ -18,9 +18,12 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
+type Doors = Arc<[Sender<Box<dyn Guest>>]>;
+type Queue = Receiver<Box<dyn Guest>>;
+
 thread_local! {
     /// The way to each core, on the threads of [`Cores`](crate::Cores).
-    static DOORS: RefCell<Option<Arc<[Sender<Box<dyn Guest>>]>>> = const { RefCell::new(None) };
+    static DOORS: RefCell<Option<Doors>> = const { RefCell::new(None) };
 }
 
 /// Runs `body` in a fail-fast scope called `name` on the core with this
@@ -77,7 +80,7 @@ fn start<T: Send + 'static, E: Send + 'static>(
     body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'static, E>) -> Result<T, E> + Send + 'static,
 ) -> io::Result<Job<Result<T, ScopeError<E>>>> {
     Core::require_real("other cores")?;
-    let doors = DOORS.with_borrow(Clone::clone).unwrap_or_default();
+    let doors = doors().unwrap_or_default();
     let door = doors.get(core).ok_or_else(|| {
         let message = match doors.len() {
             0 => "there are no other cores: run this under `Cores`".to_owned(),
@@ -145,14 +148,18 @@ async fn catch<F: Future>(future: F) -> Result<F::Output, Panic> {
 }
 
 pub(crate) fn core_count() -> Option<usize> {
-    DOORS.with_borrow(|doors| doors.as_ref().map(|doors| doors.len()))
+    doors().map(|doors| doors.len())
+}
+
+fn doors() -> Option<Doors> {
+    DOORS.try_with(|doors| doors.borrow().clone()).ok()?
 }
 
 /// The cores of one group, as hosts to each other's children.
 pub(crate) struct Hosts {
-    doors: Arc<[Sender<Box<dyn Guest>>]>,
+    doors: Doors,
     /// Each host takes its own, so that a child which comes after it has left is turned away.
-    guests: Mutex<Vec<Option<Receiver<Box<dyn Guest>>>>>,
+    guests: Mutex<Vec<Option<Queue>>>,
     /// Root scopes that have not ended, and so may yet start a child anywhere.
     running: AtomicUsize,
     all_ended: CancelHandle,

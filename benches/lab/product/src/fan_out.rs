@@ -7,14 +7,15 @@ use std::net::SocketAddr;
 use lab::overload::{DEADLINE, DONE, FAILED, FAN_OUT, Flags, Request};
 use ringfence::buf::{Buf, Pool};
 use ringfence::{ScopeError, scope};
-use ringfence_net::{TcpListener, TcpStream, accept_loop};
+use ringfence_net::{Connection, TcpListener, TcpStream, accept_loop};
 
 const MAX_CONNECTIONS: usize = 10_000;
 
 pub async fn serve(flags: Flags) -> anyhow::Result<()> {
     let listener = TcpListener::from_std(lab::server::listen(flags.listen)?)?;
     let admitted = Cell::new(0);
-    let answer = async |client: TcpStream, pool: Pool<'_>| {
+    let answer = async |client: TcpStream, connection: Connection<'_>| {
+        let pool = connection.pool();
         loop {
             let request = client.read_exact(pool, size_of::<Request>()).await?;
             let admit = admitted.get() < flags.limit;

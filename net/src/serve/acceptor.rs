@@ -1,0 +1,168 @@
+//! One core's part of a server, and what its handlers see.
+
+use super::StopHandle;
+use super::connections::{Waiting, accept, admit, close, log_failure};
+use super::limit::Limit;
+use crate::{TcpListener, TcpStream};
+use ringfence::buf::Pool;
+use ringfence::sync::Event;
+use ringfence::{Cancelled, scope};
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// What all the cores of a server share.
+pub(super) struct Shared {
+    pub(super) limit: Limit,
+    pub(super) stop: StopHandle,
+}
+
+impl Shared {
+    pub(super) fn new(limit: usize, stop: StopHandle) -> io::Result<Shared> {
+        if limit == 0 {
+            let message = "nothing could be served under a connection limit of 0: use 1 or more";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        Ok(Shared { limit: Limit::new(limit), stop })
+    }
+}
+
+/// What the connections of one core share.
+pub(super) struct Local<'a> {
+    pub(super) shared: &'a Shared,
+    stopping: Event,
+}
+
+/// What a handler is told about its connection.
+///
+/// A handler that copies out what it needs before its first wait does not keep this a second time
+/// in its future.
+#[derive(Clone, Copy)]
+pub struct Connection<'c> {
+    pub(super) peer: SocketAddr,
+    pub(super) pool: Pool<'c>,
+    pub(super) local: &'c Local<'c>,
+}
+
+impl<'c> Connection<'c> {
+    /// The client's address.
+    #[must_use]
+    pub fn peer_addr(self) -> SocketAddr {
+        self.peer
+    }
+
+    /// The buffer pool that this core's connections share.
+    #[must_use]
+    pub fn pool(self) -> Pool<'c> {
+        self.pool
+    }
+
+    /// Whether the server is stopping: this core's listener is closed, and the grace period runs.
+    #[must_use]
+    pub fn is_stopping(self) -> bool {
+        self.local.stopping.is_set()
+    }
+
+    /// Waits until the server [is stopping](Self::is_stopping). Race it with the wait for a next
+    /// request, to close an idle connection at once.
+    ///
+    /// # Cancellation
+    /// Nothing is lost.
+    pub fn stopping(self) -> impl Future<Output = Result<(), Cancelled>> + 'c {
+        self.local.stopping.wait()
+    }
+}
+
+impl fmt::Debug for Connection<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection").field("peer", &self.peer).finish_non_exhaustive()
+    }
+}
+
+/// One core's listener, from [`Server::serve_with`](crate::Server::serve_with).
+#[must_use = "the core's share of the connections waits until it serves"]
+pub struct Acceptor {
+    pub(super) listener: TcpListener,
+    pub(super) shared: Arc<Shared>,
+}
+
+impl Acceptor {
+    /// Runs `handler` for each of this core's connections. It returns when the server has been told
+    /// to stop and they have all ended.
+    ///
+    /// # Cancellation
+    /// The listener is closed, and every connection is cancelled and joined. That is what happens
+    /// at the end of the grace period.
+    pub async fn serve(
+        self,
+        handler: impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (listener, shared) = (self.listener, &*self.shared);
+        let (local, handler) = (&Local { shared, stopping: Event::new() }, &handler);
+        let mut waiting = Waiting::new();
+        let connections = scope("connections").supervise(log_failure, async |s| {
+            let accepting =
+                scope("accept").cancel_on(shared.stop.accepting()).fail_fast(async |_| {
+                    accept_for_ever(s, local, &listener, &mut waiting, handler).await
+                });
+            let Err(ended) = accepting.await;
+            if !ended.failures().is_empty() {
+                return Err(ended.into_cause());
+            }
+            close(listener, &mut waiting).await?;
+            local.stopping.set();
+            Ok(admit(s, local, &mut waiting, handler).await?)
+        });
+        let result = connections.await;
+        shared.stop.note_closed(waiting.len());
+        result.map_err(|error| error.into_cause())
+    }
+}
+
+impl fmt::Debug for Acceptor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Acceptor").field("listener", &self.listener).finish_non_exhaustive()
+    }
+}
+
+/// Runs `handler` for each connection of one listener, at most `limit` at a time, until it is
+/// cancelled. It is the plain form of [`Server`](crate::Server): one core and no graceful stop, and
+/// it works in the simulator.
+///
+/// A handler's error or panic is logged, and costs only its connection. When descriptors run out,
+/// it tries again every 20 ms.
+///
+/// # Errors
+/// If `limit` is zero, or the socket is not listening.
+///
+/// # Cancellation
+/// Every connection is cancelled and joined. One that was waiting for room is closed.
+pub async fn accept_loop(
+    listener: &TcpListener,
+    limit: usize,
+    handler: impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
+) -> io::Result<Infallible> {
+    let shared = &Shared::new(limit, StopHandle::new())?;
+    let (local, handler) = (&Local { shared, stopping: Event::new() }, &handler);
+    let connections = scope("connections").supervise(log_failure, async |s| {
+        accept_for_ever(s, local, listener, &mut Waiting::new(), handler).await
+    });
+    connections.await.map_err(|error| error.into_cause())
+}
+
+/// Accepts first and then waits for room, since a core that held a place while it had no client
+/// could starve the others.
+async fn accept_for_ever<'s>(
+    scope: &'s ringfence::Scope<'s, '_, io::Error>,
+    local: &'s Local<'s>,
+    listener: &TcpListener,
+    waiting: &mut Waiting,
+    handler: &'s impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
+) -> io::Result<Infallible> {
+    let mut warned = None;
+    loop {
+        waiting.push_back(accept(listener, &mut warned).await?);
+        admit(scope, local, waiting, handler).await?;
+    }
+}

@@ -1,0 +1,122 @@
+//! The connections of one listener: taking them, and running a handler for each.
+
+use super::acceptor::{Connection, Local};
+use crate::{TcpListener, TcpStream};
+use pin_project_lite::pin_project;
+use ringfence::time::{now, sleep};
+use ringfence::{Cancelled, Failure, Fault, Scope};
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::ops::ControlFlow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+use std::{io, iter};
+
+/// The pause after running out of descriptors or memory, when accepting again would fail at once.
+const BACK_OFF: Duration = Duration::from_millis(20);
+
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
+
+/// The most connections that are taken from a closing listener: the kernel's default backlog.
+const LAST_CALL: usize = 4096;
+
+/// Connections that were accepted, and have no handler yet.
+pub(super) type Waiting = VecDeque<(TcpStream, SocketAddr)>;
+
+/// Takes the next connection, waiting out the errors that pass. `warned` is when it last logged one.
+pub(super) async fn accept(
+    listener: &TcpListener,
+    warned: &mut Option<Instant>,
+) -> io::Result<(TcpStream, SocketAddr)> {
+    loop {
+        let error = match listener.accept().await {
+            Err(error) if Cancelled::from_io(&error).is_none() => error,
+            ended => return ended,
+        };
+        match error.raw_os_error() {
+            Some(libc::EBADF | libc::EINVAL | libc::ENOTSOCK) => return Err(error),
+            Some(libc::ECONNABORTED) => {}
+            _ => {
+                if warned.is_none_or(|at| now() - at >= BETWEEN_WARNINGS) {
+                    *warned = Some(now());
+                    let remedy = "raise the system's limit, or lower the connection limit";
+                    log::warn!(target: "ringfence", "accepting is paused ({error}): {remedy}");
+                }
+                sleep(BACK_OFF).await?;
+            }
+        }
+    }
+}
+
+/// Closes a listener. It first takes the connections that the kernel has completed, which their
+/// clients believe to be open.
+pub(super) async fn close(listener: TcpListener, waiting: &mut Waiting) -> io::Result<()> {
+    let (listener, accepted) = listener.into_std().await?;
+    listener.set_nonblocking(true)?;
+    let backlog = iter::from_fn(|| Some(listener.accept().ok()?.0)).take(LAST_CALL);
+    // One that has no peer any more was reset.
+    let adopt = |stream: std::net::TcpStream| {
+        let peer = stream.peer_addr().ok()?;
+        Some((TcpStream::from_std(stream).ok()?, peer))
+    };
+    waiting.extend(accepted.into_iter().chain(backlog).filter_map(adopt));
+    Ok(())
+}
+
+/// Gives each waiting connection a task, as the limit allows. If cancelled, the rest still wait.
+pub(super) async fn admit<'s>(
+    scope: &'s Scope<'s, '_, io::Error>,
+    local: &'s Local<'s>,
+    waiting: &mut Waiting,
+    handler: &'s impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
+) -> Result<(), Cancelled> {
+    while !waiting.is_empty() {
+        local.shared.limit.take().await?;
+        let place = Place(local);
+        let (stream, peer) = waiting.pop_front().expect("it is not empty");
+        let connection = Connection { peer, pool: scope.pool(), local };
+        // Called out here, so that the task holds the handler's future and no copy of its arguments.
+        // The panic hook has printed a panic by the time it is caught.
+        if let Ok(future) = catch_unwind(AssertUnwindSafe(|| handler(stream, connection))) {
+            scope.spawn("connection", Serving { future, place });
+        }
+    }
+    Ok(())
+}
+
+/// A connection's place under the limit.
+struct Place<'a>(&'a Local<'a>);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.shared.limit.give_back();
+        self.0.shared.stop.note_closed(1);
+    }
+}
+
+pin_project! {
+    struct Serving<'a, F> {
+        #[pin]
+        future: F,
+        place: Place<'a>,
+    }
+}
+
+impl<F: Future> Future for Serving<'_, F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        self.project().future.poll(cx)
+    }
+}
+
+/// Peers can cause errors at will, so those are logged only on request.
+pub(super) fn log_failure(failure: Failure<io::Error>) -> ControlFlow<Failure<io::Error>> {
+    let level =
+        if let Fault::Panic(_) = failure.fault() { log::Level::Error } else { log::Level::Debug };
+    log::log!(target: "ringfence", level, "{:?}", failure.to_string());
+    ControlFlow::Continue(())
+}

@@ -1,0 +1,11 @@
+//! Serving: accepting connections, each into a task of its own, and stopping gracefully.
+
+mod acceptor;
+mod connections;
+mod limit;
+mod server;
+mod stop;
+
+pub use acceptor::{Acceptor, Connection, accept_loop};
+pub use server::Server;
+pub use stop::{StopHandle, Stopped};

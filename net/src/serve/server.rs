@@ -1,0 +1,186 @@
+//! Serving on every core until told to stop.
+
+use super::acceptor::Shared;
+use super::{Acceptor, Connection, StopHandle, Stopped};
+use crate::{SharedPort, TcpStream};
+use ringfence::signal::{Signal, Signals};
+use ringfence::{
+    CancelHandle, Cores, Driver, Fault, Runtime, Scope, ScopeError, core_count, scope,
+};
+use std::net::SocketAddr;
+use std::sync::{Arc, Barrier, OnceLock};
+use std::time::Duration;
+use std::{io, panic, thread};
+
+/// A TCP server on every core, which stops gracefully.
+///
+/// When it is told to stop, it closes its listeners, tells the handlers, and lets them finish. At
+/// the end of the grace period it cancels what is left with
+/// [`Reason::Shutdown`](ringfence::Reason::Shutdown). It returns when every core has been joined.
+///
+/// ```
+/// use ringfence_net::{Server, SharedPort};
+///
+/// let server = Server::new(SharedPort::bind("127.0.0.1:0".parse()?)?).stop_on_signals()?;
+/// # server.stop_handle().stop();
+/// let stopped = server.serve(async |stream, connection| {
+///     let pool = connection.pool();
+///     while let Some(buf) = stream.recv(pool).await? {
+///         stream.send_all(buf).await?;
+///     }
+///     Ok(())
+/// })?;
+/// println!("{stopped}");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a server does nothing until `serve` is called"]
+pub struct Server {
+    port: SharedPort,
+    cores: Cores,
+    max_connections: usize,
+    grace: Duration,
+    signals: Option<Signals>,
+    stop: StopHandle,
+}
+
+impl Server {
+    /// A server on `port`, with all the allowed cores.
+    pub fn new(port: SharedPort) -> Server {
+        Server {
+            port,
+            cores: Cores::new(),
+            max_connections: 10_000,
+            grace: Duration::from_secs(10),
+            signals: None,
+            stop: StopHandle::new(),
+        }
+    }
+
+    /// The cores to run on, and their runtimes' settings.
+    pub fn cores(self, cores: Cores) -> Server {
+        Server { cores, ..self }
+    }
+
+    /// The most handlers that run at once, on all cores together (at least 1; 10,000 by default).
+    /// At the limit each core holds one more connection, and the rest wait in the kernel's backlog.
+    pub fn max_connections(self, max_connections: usize) -> Server {
+        Server { max_connections, ..self }
+    }
+
+    /// How long open connections may go on once it is told to stop (10 seconds by default).
+    pub fn grace(self, grace: Duration) -> Server {
+        Server { grace, ..self }
+    }
+
+    /// Stops on `SIGTERM` or `SIGINT`, and skips the grace period on a second one. They are caught
+    /// from this call on.
+    ///
+    /// # Errors
+    /// As for [`Signals::new`].
+    pub fn stop_on_signals(self) -> io::Result<Server> {
+        Ok(Server { signals: Some(Signals::new([Signal::Terminate, Signal::Interrupt])?), ..self })
+    }
+
+    /// A handle that stops it from any thread.
+    #[must_use]
+    pub fn stop_handle(&self) -> StopHandle {
+        self.stop.clone()
+    }
+
+    /// The address that it listens on.
+    #[must_use]
+    pub fn local_addr(&self) -> SocketAddr {
+        self.port.local_addr()
+    }
+
+    /// Runs `handler` for each connection, and blocks the calling thread until the server has
+    /// stopped.
+    ///
+    /// A handler's error or panic is logged, and costs only its connection. When descriptors run
+    /// out, accepting is tried again every 20 ms.
+    ///
+    /// # Errors
+    /// If a setting is out of range, or a core or a listener cannot start.
+    ///
+    /// # Panics
+    /// Inside a runtime.
+    pub fn serve(
+        self,
+        handler: impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()> + Sync,
+    ) -> io::Result<Stopped> {
+        self.serve_with(async |acceptor, _| acceptor.serve(&handler).await)
+    }
+
+    /// Like [`serve`](Self::serve), with set-up on each core. `each_core` makes what that core's
+    /// handlers borrow, and then calls [`Acceptor::serve`].
+    ///
+    /// Its scope is the core's service scope. Ordinary children of it get the grace period as
+    /// connections do, and background children are cancelled as soon as all else has ended.
+    ///
+    /// # Errors
+    /// A failure in that scope, or of its cleanup, cancels every core at once and is returned.
+    ///
+    /// # Panics
+    /// Inside a runtime, and with a panic from that scope.
+    pub fn serve_with<'env>(
+        self,
+        each_core: impl for<'s> AsyncFn(Acceptor, &'s Scope<'s, 'env, io::Error>) -> io::Result<()>
+        + Sync,
+    ) -> io::Result<Stopped> {
+        let Server { port, cores, max_connections, grace, signals, stop } = self;
+        let shared = Arc::new(Shared::new(max_connections, stop.clone())?);
+        let all_listen = OnceLock::new();
+        let reports = stop.clone();
+        let cores = cores.inspect_reports(move |report| reports.note_report(report));
+        let run = || {
+            cores.run(async |_| {
+                // No core accepts before all listen, or it could use up the descriptors first.
+                let listener = port.listener();
+                all_listen.get_or_init(|| Barrier::new(core_count().unwrap_or(1))).wait();
+                let listener = listener?;
+                let service = scope("server").cancel_on(stop.serving()).fail_fast(async |s| {
+                    each_core(Acceptor { listener, shared: shared.clone() }, s).await
+                });
+                service.await.or_else(unless_forced)
+            })
+        };
+        run_watched(run, stop.watch(signals.as_ref(), grace))?.map_err(ScopeError::into_cause)?;
+        Ok(stop.conclude())
+    }
+}
+
+/// Being cancelled, and cleanup that overran, are ways to stop. They show in [`Stopped`].
+fn unless_forced(error: ScopeError<io::Error>) -> io::Result<()> {
+    let mut cleanup = error.cleanup_failures().iter();
+    if error.failures().is_empty() && cleanup.all(|it| matches!(it.fault(), Fault::Overrun(_))) {
+        return Ok(());
+    }
+    Err(error.into())
+}
+
+/// Calls `run` on a new thread, and polls `watch` on this one until that returns.
+fn run_watched<T: Send>(run: impl FnOnce() -> T + Send, watch: impl Future) -> io::Result<T> {
+    struct CancelOnDrop<'a>(&'a CancelHandle);
+    impl Drop for CancelOnDrop<'_> {
+        fn drop(&mut self) {
+            self.0.cancel();
+        }
+    }
+
+    // It does no I/O, so it is not worth a ring.
+    let runtime = Runtime::builder().driver(Driver::Epoll).buffers(1).build()?;
+    let ended = &CancelHandle::new();
+    thread::scope(|threads| {
+        runtime.block_on(async {
+            let running = thread::Builder::new().name("ringfence-server".to_owned());
+            let running = running.spawn_scoped(threads, move || {
+                let _ended = CancelOnDrop(ended);
+                run()
+            })?;
+            let watching = scope("server").cancel_on(ended);
+            let _ = watching.fail_fast(async |_| io::Result::Ok(watch.await)).await;
+            Ok(running.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+        })
+    })
+}

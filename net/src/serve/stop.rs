@@ -1,0 +1,167 @@
+//! Telling a server to stop, and what came of it.
+
+use ringfence::signal::Signals;
+use ringfence::time::{now, sleep};
+use ringfence::{CancelHandle, Cancelled, Reason, Report, ReportKind, scope, task};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fmt, mem};
+
+/// How long a join may take before the log says that it is held up.
+const SLOW_JOIN: Duration = Duration::from_secs(1);
+
+/// The most reports that one [`Stopped`] holds.
+const REPORT_LIMIT: usize = 1024;
+
+/// Stops a [`Server`](crate::Server) from any thread, before it has started too. Clones are the
+/// same handle.
+#[derive(Clone, Debug)]
+pub struct StopHandle(Arc<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    asked_at: OnceLock<Instant>,
+    accepting: CancelHandle,
+    forced_at: OnceLock<Instant>,
+    serving: CancelHandle,
+    forced: AtomicUsize,
+    reports: Mutex<Vec<Report>>,
+}
+
+impl StopHandle {
+    pub(super) fn new() -> StopHandle {
+        StopHandle(Arc::default())
+    }
+
+    /// Closes the listeners and starts the grace period. It does not wait for either.
+    pub fn stop(&self) {
+        self.0.asked_at.get_or_init(now);
+        self.0.accepting.cancel_with(Reason::Shutdown);
+    }
+
+    /// Like [`stop`](Self::stop), but skips what is left of the grace period.
+    pub fn stop_now(&self) {
+        self.stop();
+        self.0.forced_at.get_or_init(now);
+        self.0.serving.cancel_with(Reason::Shutdown);
+    }
+
+    /// Cancelled when the grace period starts.
+    pub(super) fn accepting(&self) -> &CancelHandle {
+        &self.0.accepting
+    }
+
+    /// Cancelled when the grace period ends.
+    pub(super) fn serving(&self) -> &CancelHandle {
+        &self.0.serving
+    }
+
+    pub(super) fn note_closed(&self, connections: usize) {
+        if self.0.forced_at.get().is_some() {
+            self.0.forced.fetch_add(connections, Ordering::Relaxed);
+        }
+    }
+
+    pub(super) fn note_report(&self, report: &Report) {
+        if self.0.asked_at.get().is_some() {
+            let mut reports = self.0.reports.lock().unwrap_or_else(PoisonError::into_inner);
+            // What was abandoned comes last and matters most, and a thread pool bounds it.
+            if reports.len() < REPORT_LIMIT || report.kind() == ReportKind::Abandoned {
+                reports.push(report.clone());
+            }
+        }
+    }
+
+    /// Acts on the signals and keeps the time of the grace period, until it is cancelled. It runs
+    /// on a thread that serves nobody, so a busy core cannot delay it.
+    pub(super) async fn watch(
+        &self,
+        signals: Option<&Signals>,
+        grace: Duration,
+    ) -> Result<(), Cancelled> {
+        let watching = scope("watch").fail_fast(async |s| {
+            if let Some(signals) = signals {
+                s.spawn("signals", async {
+                    signals.recv().await?;
+                    self.stop();
+                    signals.recv().await?;
+                    self.stop_now();
+                    Ok(())
+                });
+            }
+            wait_for(self.accepting(), Duration::MAX).await?;
+            log::info!(target: "ringfence", "stopping: open connections have {grace:?} to finish");
+            wait_for(self.serving(), grace).await?;
+            self.stop_now();
+            sleep(SLOW_JOIN).await?;
+            log::warn!(
+                target: "ringfence",
+                "still waiting for work that cannot be cancelled: a blocking job, a shield or a disk"
+            );
+            Ok(())
+        });
+        watching.await.map_err(|error| error.into_cause())
+    }
+
+    /// Called when every core has been joined.
+    pub(super) fn conclude(&self) -> Stopped {
+        let (state, end) = (&*self.0, now());
+        let forced_at = state.forced_at.get().copied().unwrap_or(end);
+        let reports = mem::take(&mut *state.reports.lock().unwrap_or_else(PoisonError::into_inner));
+        let (abandoned, reports) =
+            reports.into_iter().partition(|report| report.kind() == ReportKind::Abandoned);
+        Stopped {
+            forced: state.forced.load(Ordering::Relaxed),
+            abandoned,
+            reports,
+            drained_in: state.asked_at.get().map_or(Duration::ZERO, |&at| forced_at - at),
+            joined_in: end - forced_at,
+        }
+    }
+}
+
+/// Waits until `handle` is cancelled, or for `at_most`.
+async fn wait_for(handle: &CancelHandle, at_most: Duration) -> Result<(), Cancelled> {
+    let _ = scope("wait").cancel_on(handle).fail_fast(async |_| sleep(at_most).await).await;
+    task::check_cancelled()
+}
+
+/// How a [`Server`](crate::Server) stopped. It prints as one line.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stopped {
+    /// Connections that were still open when the grace period ended, and so were cancelled.
+    pub forced: usize,
+    /// Jobs that are still stuck on their threads, such as a name lookup that hangs.
+    pub abandoned: Vec<Report>,
+    /// What else was reported while it stopped, such as cleanup that overran. The first 1,024.
+    pub reports: Vec<Report>,
+    /// How much of the grace period was used.
+    pub drained_in: Duration,
+    /// From the end of the grace period until every core was joined. Zero if they ended within it.
+    pub joined_in: Duration,
+}
+
+impl Stopped {
+    /// Whether everything ended by itself.
+    #[must_use]
+    pub fn is_clean(&self) -> bool {
+        self.forced == 0 && self.abandoned.is_empty() && self.reports.is_empty()
+    }
+}
+
+impl fmt::Display for Stopped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stopped after {:.1?}; connections forced: {}", self.drained_in, self.forced)?;
+        if !self.joined_in.is_zero() {
+            write!(f, "; joined in {:.1?}", self.joined_in)?;
+        }
+        self.abandoned.iter().try_for_each(|report| write!(f, "; {report}"))?;
+        match self.reports.as_slice() {
+            [] => Ok(()),
+            [only] => write!(f, "; {only}"),
+            [first, rest @ ..] => write!(f, "; {first} (and {} more reports)", rest.len()),
+        }
+    }
+}
