@@ -22,3 +22,7 @@ mod scopes_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/failures.md")]
 mod failures_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/io.md")]
+mod io_page {}

@@ -4,8 +4,9 @@ use ringfence::scope;
 use ringfence::time::timeout;
 use ringfence_net::{UnixListener, UnixStream};
 use ringfence_testkit::*;
-use socket2::SockRef;
-use std::io::ErrorKind;
+use socket2::{Domain, MsgHdr, SockAddr, SockRef, Socket, Type};
+use std::io::{ErrorKind, IoSlice, Write};
+use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::SocketAddr;
@@ -65,7 +66,8 @@ fn a_missing_socket_and_a_stale_one_are_told_apart() {
         let dir = scratch();
         let path = dir.join("socket");
         assert_eq!(UnixStream::connect(&path).await.unwrap_err().kind(), ErrorKind::NotFound);
-        drop(UnixListener::bind(&path)?);
+        // Not a listener, which would live on for a moment in a child that another test forks.
+        Socket::new(Domain::UNIX, Type::STREAM, None)?.bind(&SockAddr::unix(&path)?)?;
         let error = UnixStream::connect(&path).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
         assert_eq!(UnixListener::bind(&path).unwrap_err().kind(), ErrorKind::AddrInUse);
@@ -114,5 +116,29 @@ fn a_connect_to_a_full_backlog_waits_without_a_spin_and_then_succeeds() {
             Ok(())
         });
         Ok(served.await?)
+    });
+}
+
+#[test]
+fn a_passed_descriptor_is_closed_and_the_bytes_around_it_arrive() {
+    with_real_pools(async |pool| {
+        let (mut peer, stream) = std::os::unix::net::UnixStream::pair()?;
+        let (stream, (passed, its_peer)) = (UnixStream::from_std(stream)?, UnixStream::pair()?);
+        let mut read = std::pin::pin!(stream.read_exact(pool, 11));
+        assert!(poll_once(read.as_mut()).await.is_pending());
+        ringfence::time::sleep(SHORT).await?;
+
+        // A `cmsghdr` of 20 bytes with one descriptor. A read stops short after such a message.
+        let fields =
+            [libc::SOL_SOCKET, libc::SCM_RIGHTS, passed.as_ref().fd().unwrap().as_raw_fd(), 0];
+        let control = [&20usize.to_ne_bytes()[..], &fields.map(i32::to_ne_bytes).concat()].concat();
+        let before = [IoSlice::new(b"before")];
+        let message = MsgHdr::new().with_buffers(&before).with_control(&control);
+        SockRef::from(&peer).sendmsg(&message, 0)?;
+        peer.write_all(b"after")?;
+        drop(passed);
+        assert_eq!(&*read.await?, b"beforeafter");
+        assert!(its_peer.recv(pool).await?.is_none());
+        Ok(())
     });
 }

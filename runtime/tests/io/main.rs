@@ -1,5 +1,6 @@
 //! Files, pipes and readiness waits.
 
+mod address;
 mod descriptor;
 mod fs;
 mod pipe;
