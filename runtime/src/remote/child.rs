@@ -110,7 +110,7 @@ pub(crate) fn failed_to_start<E: From<io::Error>>(
 
 impl Stop for CancelHandle {
     fn stop(&self, why: Cancelled) {
-        self.cancel_with(why.reason());
+        self.post(why.reason());
     }
 }
 

@@ -33,6 +33,15 @@ impl CancelHandle {
 
     /// Cancels with a reason of the caller's choice. The first reason stands.
     pub fn cancel_with(&self, reason: Reason) {
+        self.post(reason);
+        // Scopes on the caller's own core are cancelled by the time this returns.
+        if let Some(core) = Core::try_current() {
+            core.catch_up();
+        }
+    }
+
+    /// Leaves the cancellation for each core's next turn, and so runs no user code.
+    pub(crate) fn post(&self, reason: Reason) {
         let mut state = self.state();
         if state.reason.is_none() {
             state.reason = Some(reason);
@@ -40,11 +49,6 @@ impl CancelHandle {
                 .scopes
                 .iter()
                 .for_each(|(_, (inbox, scope))| inbox.send(Message::Cancel(*scope, reason)));
-        }
-        drop(state);
-        // Scopes on the caller's own core are cancelled by the time this returns.
-        if let Some(core) = Core::try_current() {
-            core.catch_up();
         }
     }
 

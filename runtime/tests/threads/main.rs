@@ -1,8 +1,12 @@
 //! Work on other threads and cores, and signals.
 
 mod blocking;
+mod channels;
+mod children;
+mod cores;
+mod signals;
 
-use ringfence::{Builder, Report, ReportKind};
+use ringfence::{Builder, Cores, Report, ReportKind};
 use std::sync::mpsc::{self, Receiver};
 
 /// A builder whose reports arrive as their kind and path.
@@ -10,6 +14,11 @@ fn reporting(builder: Builder) -> (Builder, Receiver<(ReportKind, String)>) {
     let (tell, told) = mpsc::channel();
     let hook = move |report: &Report| _ = tell.send((report.kind(), report.path().join("/")));
     (builder.on_report(hook), told)
+}
+
+/// Unpinned, so that any machine can run them.
+fn cores(count: usize, builder: Builder) -> Cores {
+    Cores::new().count(count).pin(false).runtime(builder)
 }
 
 fn panic_text(payload: Box<dyn std::any::Any + Send>) -> &'static str {

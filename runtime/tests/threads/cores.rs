@@ -1,0 +1,84 @@
+use crate::{cores, panic_text};
+use ringfence::time::sleep;
+use ringfence::{Builder, Cores, Reason, ScopeError, core_count, core_index, shield};
+use ringfence_testkit::{LONG, SHORT, with_real_backends};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Barrier, Mutex};
+use std::time::Duration;
+use std::{fs, io};
+
+/// Core 1 of three does `trouble`. The others note why they were cancelled, after slow cleanup.
+fn with_trouble(
+    builder: Builder,
+    cleaned_up: &Mutex<Vec<Reason>>,
+    trouble: impl Fn() -> io::Result<()> + Sync,
+) -> Result<Vec<()>, ScopeError<io::Error>> {
+    let all_run = Barrier::new(3);
+    cores(3, builder).run(async |_| {
+        all_run.wait();
+        if core_index() == Some(1) {
+            return trouble();
+        }
+        let why = sleep(Duration::MAX).await.unwrap_err();
+        shield("flush", LONG, sleep(SHORT)).await?;
+        cleaned_up.lock().unwrap().push(why.reason());
+        Err(why.into())
+    })
+}
+
+#[test]
+fn a_failure_on_one_core_cancels_and_joins_the_rest() {
+    with_real_backends(|builder| {
+        let cleaned_up = Mutex::default();
+        let ended = with_trouble(builder, &cleaned_up, || Err(io::ErrorKind::NotFound.into()));
+        let error = ended.unwrap_err();
+        assert_eq!((error.failures().len(), error.cancelled()), (1, None));
+        assert_eq!(error.into_cause().kind(), io::ErrorKind::NotFound);
+        assert_eq!(cleaned_up.into_inner().unwrap(), [Reason::Failure; 2]);
+    });
+}
+
+#[test]
+fn a_panic_on_one_core_resumes_after_the_rest_are_joined() {
+    with_real_backends(|builder| {
+        let cleaned_up = Mutex::default();
+        let run = AssertUnwindSafe(|| with_trouble(builder, &cleaned_up, || panic!("core 1")));
+        assert_eq!(panic_text(catch_unwind(run).unwrap_err()), "core 1");
+        assert_eq!(cleaned_up.into_inner().unwrap(), [Reason::Failure; 2]);
+    });
+}
+
+#[test]
+fn values_come_in_the_order_of_the_cores() {
+    with_real_backends(|builder| {
+        let seen = cores(3, builder).run(async |_| io::Result::Ok(core_index().zip(core_count())));
+        assert_eq!(seen.unwrap(), [Some((0, 3)), Some((1, 3)), Some((2, 3))]);
+        assert_eq!((core_index(), core_count()), (None, None));
+    });
+}
+
+fn cpus_of_this_thread() -> io::Result<String> {
+    let status = fs::read_to_string("/proc/thread-self/status")?;
+    let cpus = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    Ok(cpus.unwrap().trim().to_owned())
+}
+
+#[test]
+fn each_core_is_pinned_to_a_cpu_of_its_own_unless_that_is_turned_off() {
+    with_real_backends(|builder| {
+        let all = Cores::new().runtime(builder);
+        let pinned = all.clone().run(async |_| cpus_of_this_thread()).unwrap();
+        let pinned: Vec<usize> = pinned.iter().map(|cpu| cpu.parse().unwrap()).collect();
+        assert!(pinned.len() == Cores::allowed() && pinned.is_sorted_by(|a, b| a < b));
+        let free = all.pin(false).run(async |_| cpus_of_this_thread()).unwrap();
+        assert_eq!(free, vec![cpus_of_this_thread().unwrap(); Cores::allowed()]);
+    });
+}
+
+#[test]
+fn a_count_out_of_range_starts_nothing() {
+    for count in [0, Cores::allowed() + 1, usize::MAX] {
+        let ended = Cores::new().count(count).run(async |_| -> io::Result<()> { unreachable!() });
+        assert_eq!(ended.unwrap_err().into_cause().kind(), io::ErrorKind::InvalidInput);
+    }
+}

@@ -1,0 +1,33 @@
+use crate::cores;
+use nix::sys::signal::{SIGUSR1, SIGUSR2, kill};
+use nix::unistd::Pid;
+use ringfence::signal::{Signal, Signals};
+use ringfence::time::timeout;
+use ringfence_testkit::{SHORT, with_real_backends};
+use std::io;
+use std::sync::Barrier;
+
+// One test, since signals are the whole process's. The harness's threads and the cores all started
+// before the subscription, and none blocks the signal.
+#[test]
+fn every_subscriber_gets_its_signals_whatever_threads_came_first() {
+    with_real_backends(|builder| {
+        let (other, all_wait) = (Signals::new([Signal::User2]).unwrap(), Barrier::new(2));
+        let ended = cores(2, builder).run(async |_| -> io::Result<_> {
+            let signals = Signals::new([Signal::User1])?;
+            timeout(SHORT, signals.recv()).await.unwrap_err();
+            for _ in 0..20 {
+                if all_wait.wait().is_leader() {
+                    kill(Pid::this(), SIGUSR1)?;
+                }
+                assert_eq!(signals.recv().await?, Signal::User1);
+            }
+            if all_wait.wait().is_leader() {
+                kill(Pid::this(), SIGUSR2)?;
+                assert_eq!(other.recv().await?, Signal::User2);
+            }
+            Ok(())
+        });
+        ended.unwrap();
+    });
+}
