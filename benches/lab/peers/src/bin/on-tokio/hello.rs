@@ -9,7 +9,8 @@ use lab::server::Flags;
 
 pub async fn serve(flags: Flags) -> anyhow::Result<()> {
     // `with_state` turns the handlers into routes once, instead of for each request.
-    let router: Router = Router::new().route("/hello", get(async || "hello\n")).with_state(());
+    let router: Router =
+        Router::new().route("/hello", get(async || "Hello, World!")).with_state(());
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(flags.idle_timeout);
     let listener = crate::listen(flags.listen)?;
