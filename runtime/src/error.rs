@@ -114,7 +114,7 @@ struct Caught {
 
 impl Panic {
     /// Runs user code, catching its panic.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
         panic::catch_unwind(panic::AssertUnwindSafe(code)).map_err(Panic::new)
     }

@@ -43,7 +43,7 @@ impl Op {
     /// Whether an operation is in flight with nobody holding it, and is not stopping.
     #[inline]
     pub(crate) fn is_standing(core: &Core, node: NodeId) -> bool {
-        core.tree(|tree| !tree[node].held && matches!(tree[node].work, Work::InFlight(_)))
+        core.peek(|tree| !tree[node].held && matches!(tree[node].work, Work::InFlight(_)))
     }
 
     /// Takes hold of an operation, if it is standing.
@@ -67,14 +67,14 @@ impl Op {
     /// Ends the hold, and leaves the operation armed under `home` if it is still in flight.
     #[inline]
     pub(crate) fn leave_standing(mut self, home: NodeRef) {
-        self.home = self.core.tree(|tree| tree.resolve(home));
+        self.home = self.core.peek(|tree| tree.resolve(home));
     }
 
     /// Waits for the final completion: a count, or a negated error number.
     #[inline]
     pub(crate) fn poll_end(&self, cx: &Context<'_>) -> Poll<i32> {
         self.core.assert_current();
-        if let Work::Done(result) = self.core.tree(|tree| tree[self.node].work) {
+        if let Work::Done(result) = self.core.peek(|tree| tree[self.node].work) {
             return Poll::Ready(result);
         }
         let notify = self.core.notify(cx.waker());

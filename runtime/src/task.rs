@@ -141,7 +141,7 @@ impl Wait {
 }
 
 impl Drop for Wait {
-    #[inline]
+    #[inline(never)]
     fn drop(&mut self) {
         self.core.tree(|tree| tree.remove(self.node));
     }

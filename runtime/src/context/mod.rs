@@ -1,49 +1,27 @@
-//! A core's state, and which of its nodes is being polled.
+//! A core's state, and which core a thread is running.
 
+mod frame;
 mod waker;
 mod watch;
 
 pub(crate) use watch::Watch;
 
 use crate::driver::{Clock, Driver};
-use crate::error::Cancelled;
 use crate::inbox::{Mailroom, Message};
 use crate::memory::Arena;
 use crate::report::{Hook, Report, ReportKind};
-use crate::tree::{Deferred, NodeId, PATIENCE, Tree, Verdict};
+use crate::tree::{Deferred, NodeId, Tree};
+use frame::Frame;
 use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::io;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-
-/// Waits that a task may begin in one poll before it has to yield.
-const BUDGET: u8 = 128;
 
 thread_local! {
     // Without a destructor, so that it works while other thread-locals are being destroyed. It is
     // empty again by the end of every `block_on`.
     static CURRENT: ManuallyDrop<RefCell<Option<Rc<Core>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
-}
-
-/// What is known about the poll in progress.
-#[derive(Clone, Copy)]
-struct Frame {
-    node: NodeId,
-    budget: u8,
-    refusals: u8,
-    /// It was made to yield for swallowing `Cancelled`.
-    swallowing: bool,
-    /// A cancelled scope inside it is still joining.
-    inner: bool,
-}
-
-impl Frame {
-    #[inline]
-    fn new(node: NodeId) -> Frame {
-        Frame { node, budget: BUDGET, refusals: 0, swallowing: false, inner: false }
-    }
 }
 
 /// Everything that one runtime's futures share. They keep it alive, even past the runtime.
@@ -127,7 +105,7 @@ impl Core {
     }
 
     /// Works on the tree, and afterwards runs the user code that the work called for.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tree<T>(&self, work: impl FnOnce(&mut Tree) -> T) -> T {
         let mut tree = self.tree.borrow_mut();
         let result = work(&mut tree);
@@ -136,6 +114,12 @@ impl Core {
             self.run_deferred();
         }
         result
+    }
+
+    /// Reads the tree.
+    #[inline(always)]
+    pub(crate) fn peek<T>(&self, look: impl FnOnce(&Tree) -> T) -> T {
+        look(&self.tree.borrow())
     }
 
     #[cold]
@@ -200,112 +184,6 @@ impl Core {
     pub(crate) fn close(&self) {
         self.mailroom.take();
         self.driver.take().into_iter().for_each(Driver::close);
-    }
-
-    /// The node being polled: the owner of whatever starts now.
-    #[inline]
-    pub(crate) fn node(&self) -> NodeId {
-        self.frame.get().node
-    }
-
-    #[inline]
-    fn update_frame(&self, change: impl FnOnce(&mut Frame)) {
-        let mut frame = self.frame.get();
-        change(&mut frame);
-        self.frame.set(frame);
-    }
-
-    /// Runs `poll` as `node`, on the budget of the task that is being polled.
-    #[inline]
-    pub(crate) fn poll_as<T>(&self, node: NodeId, poll: impl FnOnce() -> T) -> T {
-        let outer = self.node();
-        self.update_frame(|frame| frame.node = node);
-        let _restore = OnDrop(|| self.update_frame(|frame| frame.node = outer));
-        self.watched(node, poll)
-    }
-
-    /// Runs `poll` as `node`, on a budget of its own.
-    #[inline]
-    pub(crate) fn poll_task<T>(&self, node: NodeId, poll: impl FnOnce() -> T) -> T {
-        self.polls_left.set(self.polls_left.get().saturating_sub(1));
-        let outer = self.frame.replace(Frame::new(node));
-        let _restore = OnDrop(|| self.frame.set(outer));
-        self.watched(node, poll)
-    }
-
-    #[inline]
-    fn watched<T>(&self, node: NodeId, poll: impl FnOnce() -> T) -> T {
-        let _leave = self.watch.get().map(|watch| {
-            let entered = watch.enter(&self.tree.borrow(), node);
-            OnDrop(move || watch.leave(entered))
-        });
-        poll()
-    }
-
-    /// Polls the future of a cancelled node. `None` means that it must be dropped (G8).
-    #[cold]
-    pub(crate) fn poll_cancelled<T>(
-        &self,
-        node: NodeId,
-        poll: impl FnOnce() -> Poll<T>,
-    ) -> Poll<Option<T>> {
-        let (polled, frame) = self.poll_task(node, || (poll(), self.frame.get()));
-        if polled.is_ready() {
-            return polled.map(Some);
-        }
-        match self.tree(|tree| tree.judge(node, frame.swallowing, frame.inner)) {
-            Verdict::Keep => return Poll::Pending,
-            Verdict::Drop => {}
-            Verdict::DropAndReport => {
-                self.report(ReportKind::IgnoredCancellation, node, None, None)
-            }
-        }
-        Poll::Ready(None)
-    }
-
-    /// Tells the future being polled that it waits for a cancelled scope, which will end.
-    pub(crate) fn note_inner_join(&self) {
-        self.update_frame(|frame| frame.inner = true);
-    }
-
-    /// The gate at the start of every wait: refuses in a cancelled scope (G3), and makes a task
-    /// yield that has had its share of the core.
-    #[inline]
-    pub(crate) fn admit(&self, cx: &Context<'_>) -> Poll<Result<(), Cancelled>> {
-        let frame = self.frame.get();
-        if self.tree.borrow()[frame.node].cause.is_some() {
-            return self.refuse(cx).map(Err);
-        }
-        if frame.budget == 0 {
-            return self.yield_now(cx);
-        }
-        self.frame.set(Frame { budget: frame.budget - 1, ..frame });
-        Poll::Ready(Ok(()))
-    }
-
-    #[cold]
-    fn refuse(&self, cx: &Context<'_>) -> Poll<Cancelled> {
-        if self.frame.get().refusals == PATIENCE {
-            self.update_frame(|frame| frame.swallowing = true);
-            return self.yield_now(cx);
-        }
-        self.update_frame(|frame| frame.refusals += 1);
-        Poll::Ready(self.check().expect_err("the node is cancelled"))
-    }
-
-    /// Fails if the node being polled is cancelled, which then counts as told.
-    #[inline]
-    pub(crate) fn check(&self) -> Result<(), Cancelled> {
-        let node = self.node();
-        let mut tree = self.tree.borrow_mut();
-        if tree[node].cause.is_none() { Ok(()) } else { tree.cut(node).map_or(Ok(()), Err) }
-    }
-
-    /// Has the caller polled again after the driver has had a turn.
-    pub(crate) fn yield_now<T>(&self, cx: &Context<'_>) -> Poll<T> {
-        self.polls_left.set(0);
-        cx.waker().wake_by_ref();
-        Poll::Pending
     }
 
     /// Reports on `node`, or on its child `name`.

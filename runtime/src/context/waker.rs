@@ -33,14 +33,17 @@ impl Core {
         unsafe { Waker::new(ptr::without_provenance((self.waker_bits | node.0) as usize), &VTABLE) }
     }
 
+    /// The node that a waker wakes, if it is one of this core's.
+    #[inline]
+    pub(crate) fn recognise(&self, waker: &Waker) -> Option<NodeRef> {
+        let bits = waker.data().addr() as u64;
+        let ours = ptr::eq(waker.vtable(), &VTABLE) && bits & !NODE_MASK == self.waker_bits;
+        ours.then_some(NodeRef(bits & NODE_MASK))
+    }
+
     /// A waker in the form that the tree keeps. This may run user code.
     #[inline]
     pub(crate) fn notify(&self, waker: &Waker) -> Notify {
-        let bits = waker.data().addr() as u64;
-        if ptr::eq(waker.vtable(), &VTABLE) && bits & !NODE_MASK == self.waker_bits {
-            Notify::Node(NodeRef(bits & NODE_MASK))
-        } else {
-            Notify::Foreign(waker.clone())
-        }
+        self.recognise(waker).map_or_else(|| Notify::Foreign(waker.clone()), Notify::Node)
     }
 }

@@ -5,41 +5,43 @@ use std::sync::{Mutex, MutexGuard};
 
 /// Kept only for a core that has a stall detector.
 #[derive(Default)]
-pub(crate) struct Watch(Mutex<Polling>);
+pub(crate) struct Watch(Mutex<Progress>);
 
 #[derive(Clone, Default)]
-pub(crate) struct Polling {
+pub(crate) struct Progress {
     /// The names from the root down. It is empty between polls.
     pub(crate) path: Vec<&'static str>,
     /// Changes whenever the poll of a task begins or ends.
     pub(crate) step: u64,
+    /// For each poll in progress, the path's length before it, and what it added to `step`.
+    entered: Vec<(usize, u64)>,
 }
 
 impl Watch {
-    pub(crate) fn polling(&self) -> MutexGuard<'_, Polling> {
+    pub(crate) fn polling(&self) -> MutexGuard<'_, Progress> {
         self.0.lock().expect("nothing panics under this lock")
     }
 
-    /// Notes that `node` is being polled, and returns what to give to [`leave`](Self::leave).
+    /// Notes that `node` is being polled.
     #[cold]
-    pub(super) fn enter(&self, tree: &Tree, node: NodeId) -> (usize, u64) {
-        let mut polling = self.polling();
+    pub(super) fn enter(&self, tree: &Tree, node: NodeId) {
+        let (mut polling, node) = (self.polling(), &tree[node]);
+        // Passing through a timeout is not progress: the task still has not yielded.
+        let step = u64::from(matches!(node.kind, Kind::Root | Kind::Scope | Kind::Task));
         let depth = polling.path.len();
-        let node = &tree[node];
+        polling.entered.push((depth, step));
+        polling.step += step;
         // A scope polls its tasks from outside its own body.
         polling
             .path
             .extend(node.parent.filter(|_| node.kind == Kind::Task).map(|scope| tree[scope].name));
         polling.path.push(node.name);
-        // Passing through a timeout is not progress: the task still has not yielded.
-        let step = u64::from(matches!(node.kind, Kind::Root | Kind::Scope | Kind::Task));
-        polling.step += step;
-        (depth, step)
     }
 
     #[cold]
-    pub(super) fn leave(&self, (depth, step): (usize, u64)) {
+    pub(super) fn leave(&self) {
         let mut polling = self.polling();
+        let (depth, step) = polling.entered.pop().expect("a poll ends after it began");
         polling.path.truncate(depth);
         polling.step += step;
     }

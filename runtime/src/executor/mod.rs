@@ -190,7 +190,9 @@ impl Runtime {
         let mut forgotten = Vec::new();
         self.core.tree(|tree| {
             tree.for_each_child(NodeId::ROOT, |tree, child| {
-                if !tree[child].kind.is_leaf() && !mem::replace(&mut tree[child].reported, true) {
+                if !tree[child].kind.is_leaf()
+                    && !mem::replace(&mut tree[child].extra.get_or_insert_default().reported, true)
+                {
                     tree.count(child, Count::ForgottenScope);
                     forgotten.push(tree[child].name);
                 }

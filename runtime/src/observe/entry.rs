@@ -106,6 +106,7 @@ pub(super) fn entries(tree: &Tree, now: Tick) -> Vec<Entry> {
             inherited.min(node.deadline)
         };
         let (mut operations, mut waits) = (Vec::new(), Vec::new());
+        waits.extend(node.awaits_task.then_some("join"));
         for child in tree.children(id) {
             match &tree[child] {
                 leaf if matches!(leaf.work, Work::Done(_)) => {}

@@ -77,20 +77,24 @@ impl<F: Future> Future for Bounded<F> {
 
         if let StageProjection::Running { future } = this.stage.as_mut().project() {
             core.assert_current();
-            let was_cancelled = region.cancelled().is_some();
-            let polled = match was_cancelled {
-                false => core.poll_as(id, || future.poll(cx)).map(Some),
-                true => core.poll_cancelled(id, || future.poll(cx)),
-            };
-            let Poll::Ready(output) = polled else {
-                park(region, was_cancelled, cx);
-                return Poll::Pending;
+            let (_, was_cancelled) = core.tree(|tree| tree.begin_poll(id));
+            let polling = core.begin_poll(id, was_cancelled);
+            let polled = future.poll(cx);
+            let must_drop = polling.end(was_cancelled && polled.is_pending());
+            let output = match polled {
+                Poll::Ready(output) => Some(output),
+                Poll::Pending if must_drop => None,
+                Poll::Pending => {
+                    park(region, was_cancelled, cx);
+                    return Poll::Pending;
+                }
             };
             this.stage.set(Stage::Joining { output });
         }
 
         ready!(region.poll_join(cx));
-        let cut = close(region);
+        region.finish();
+        let cut = core.peek(|tree| tree[id].cut).then(|| cut_short(region));
         *this.state = State::Closed;
         let StageProjection::Joining { output } = this.stage.project() else {
             unreachable!("the future has ended")
@@ -148,7 +152,7 @@ fn open_shield(
     Poll::Ready(Ok(region))
 }
 
-#[inline]
+#[inline(always)]
 fn park(region: &Region, was_cancelled: bool, cx: &Context<'_>) {
     let notify = region.core.notify(cx.waker());
     let is_cancelled = region.core.tree(|tree| {
@@ -163,20 +167,14 @@ fn park(region: &Region, was_cancelled: bool, cx: &Context<'_>) {
     }
 }
 
-/// Returns the cancellation, if one cut the future short (G6).
-#[inline]
-fn close(region: &Region) -> Option<Cancelled> {
-    region.finish();
-    let (cut, kind) = region.core.tree(|tree| {
-        let node = &tree[region.id];
-        let (cut, kind) = (if node.cut { node.cancelled() } else { None }, node.kind);
-        if let Some(cut) = cut {
-            tree.count(region.id, Count::Error(cut.label()));
-        }
-        (cut, kind)
-    });
-    if kind == Kind::Shield && cut.is_some_and(|cut| cut.reason() == Reason::Deadline) {
-        region.core.report(ReportKind::Overrun, region.id, None, None);
+/// The cancellation that cut the future short (G6).
+#[cold]
+fn cut_short(region: &Region) -> Cancelled {
+    let Region { core, id, .. } = region;
+    let cancelled = region.cancelled().expect("only a cancellation cuts");
+    core.tree(|tree| tree.count(*id, Count::Error(cancelled.label())));
+    if core.peek(|tree| tree[*id].kind) == Kind::Shield && cancelled.reason() == Reason::Deadline {
+        core.report(ReportKind::Overrun, *id, None, None);
     }
-    cut
+    cancelled
 }

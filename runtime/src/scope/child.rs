@@ -15,7 +15,7 @@ struct Status<T> {
     /// `None` once the child has ended.
     node: Cell<Option<NodeId>>,
     outcome: Cell<Option<Result<T, Cancelled>>>,
-    /// The wait of whoever awaits the task.
+    /// What to wake for whoever awaits the task.
     joiner: Cell<NodeRef>,
 }
 
@@ -46,8 +46,8 @@ pub(super) trait Runnable<E> {
 
     fn drop_future(&self);
 
-    /// Ends the child, with `instead` unless it has a value. Returns the wait to wake.
-    fn finish(&self, instead: Cancelled) -> NodeRef;
+    /// Ends the child. `instead` is its outcome if it may have no value. Returns what to wake.
+    fn finish(&self, instead: Option<Cancelled>) -> NodeRef;
 }
 
 impl<T, E, F: Future<Output = Result<T, E>>> Runnable<E> for Child<T, F> {
@@ -65,10 +65,12 @@ impl<T, E, F: Future<Output = Result<T, E>>> Runnable<E> for Child<T, F> {
         *self.future.borrow_mut() = None;
     }
 
-    fn finish(&self, instead: Cancelled) -> NodeRef {
+    fn finish(&self, instead: Option<Cancelled>) -> NodeRef {
         let Status { node, outcome, joiner } = &self.status;
         node.set(None);
-        outcome.set(outcome.take().or(Some(Err(instead))));
+        if let Some(cancelled) = instead {
+            outcome.set(outcome.take().or(Some(Err(cancelled))));
+        }
         joiner.take()
     }
 }
@@ -127,7 +129,7 @@ impl<T> Future for Task<'_, T> {
         let Task { roster, child, wait } = self.get_mut();
         let (core, status) = (&roster.region.core, child.status());
         if status.node.get().is_none() {
-            *wait = None;
+            drop(wait.take());
             let outcome =
                 status.outcome.take().expect("a task was polled after it had yielded its outcome");
             // If the one who waits is cancelled too, this is how it is told.
@@ -136,6 +138,12 @@ impl<T> Future for Task<'_, T> {
         if wait.is_none() {
             core.assert_current();
             ready!(core.admit(cx))?;
+            // With a waker of ours, a cancellation can wake the waiter with no leaf between them.
+            if let Some(waiter) = core.recognise(cx.waker()) {
+                status.joiner.set(waiter);
+                core.tree(|tree| tree[core.node()].awaits_task = true);
+                return Poll::Pending;
+            }
         }
         let polled = Wait::poll_cancelled(wait, "join", cx);
         match polled {

@@ -54,13 +54,6 @@ struct Slot<'s, E> {
     span: Span,
 }
 
-impl<E> Clone for Slot<'_, E> {
-    #[inline]
-    fn clone(&self) -> Self {
-        Slot { child: self.child.clone(), role: self.role, span: self.span.clone() }
-    }
-}
-
 impl<'s, 'env, E> Scope<'s, 'env, E> {
     /// Starts a child, which may borrow whatever outlives the scope. The scope waits for it whether
     /// or not the [`Task`] is awaited, and its error goes to the scope's policy.
@@ -115,7 +108,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
                 self.roster.launch(node, role);
             }
             Err(refused) => {
-                child.finish(refused);
+                child.finish(Some(refused));
                 child.drop_future();
             }
         }

@@ -19,7 +19,7 @@ pub(super) struct Region {
 
 impl Region {
     /// Opens a region under the node being polled.
-    #[inline]
+    #[inline(always)]
     pub(super) fn open(
         core: Rc<Core>,
         kind: Kind,
@@ -38,26 +38,31 @@ impl Region {
     }
 
     pub(super) fn name(&self) -> &'static str {
-        self.core.tree(|tree| tree[self.id].name)
+        self.core.peek(|tree| tree[self.id].name)
     }
 
     #[inline]
     pub(super) fn reference(&self) -> NodeRef {
-        self.core.tree(|tree| tree.reference(self.id))
+        self.core.peek(|tree| tree.reference(self.id))
     }
 
     #[inline]
     pub(super) fn cancelled(&self) -> Option<Cancelled> {
-        self.core.tree(|tree| tree[self.id].cancelled())
+        self.core.peek(|tree| tree[self.id].cancelled())
     }
 
     /// Waits until all that was stopped beneath it has ended (G1).
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_join(&self, cx: &Context<'_>) -> Poll<()> {
-        self.core.assert_current();
         if self.core.tree(|tree| tree.is_settled(self.id)) {
-            return Poll::Ready(());
+            Poll::Ready(())
+        } else {
+            self.park(cx)
         }
+    }
+
+    fn park(&self, cx: &Context<'_>) -> Poll<()> {
+        self.core.assert_current();
         let notify = self.core.notify(cx.waker());
         self.core.tree(|tree| {
             tree[self.id].woken = false;

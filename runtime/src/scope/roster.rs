@@ -136,6 +136,9 @@ impl Roster {
     /// The queued child that may now run, if any. One that is cancelled is left to be dropped.
     #[inline]
     pub(super) fn promote(&self) -> Option<NodeId> {
+        if self.queue.borrow().is_empty() {
+            return None;
+        }
         let mut queue = self.queue.borrow_mut();
         let first = queue.first_entry().filter(|_| self.running.get() < self.limit)?;
         if self.region.core.tree(|tree| tree[*first.get()].cause.is_some()) {
@@ -170,7 +173,8 @@ impl Roster {
     /// Cancels the background children if only they are left.
     #[inline]
     pub(super) fn dismiss_background(&self) {
-        if self.phase.get() == Phase::Children
+        if self.background.get() > 0
+            && self.phase.get() == Phase::Children
             && self.required() == 0
             && self.len() > self.withdrawn.get()
         {

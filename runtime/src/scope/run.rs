@@ -2,11 +2,11 @@
 
 use super::cleanup::Deferred;
 use super::roster::{Phase, Role};
-use super::{Bounded, Limit, Scope, Slot};
+use super::{Bounded, Limit, Scope};
 use crate::context::Core;
 use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason, ScopeError};
 use crate::report::ReportKind;
-use crate::tree::{NodeId, Run};
+use crate::tree::{NodeId, NodeRef, Run};
 use std::future::poll_fn;
 use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
@@ -49,7 +49,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         if roster.phase.get() == Phase::Fresh {
             roster.phase.set(Phase::Body);
             self.poll_body(body.as_mut());
-            yielded = body.is_some() && core.tree(|tree| tree[id].woken);
+            yielded = body.is_some() && core.peek(|tree| tree[id].woken);
         }
         // Children go before the body, so that it finds them finished where they can be.
         let mut next = core.tree(|tree| tree.begin_pass(id));
@@ -76,20 +76,22 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         mut body: Pin<&mut Option<B>>,
     ) {
         let (core, id, roster) = (self.core(), self.id(), &self.scope.roster);
-        let Poll::Ready(ending) = poll_node(core, id, |cx| {
-            let body = body.as_mut().as_pin_mut().expect("the body has not ended");
-            let polled = roster.span.in_scope(|| body.poll(cx));
-            // Innermost first: a cancelled body is not dropped while it has children (G8).
-            if polled.is_pending() && roster.len() > 0 {
-                core.note_inner_join();
-            }
-            polled
-        }) else {
+        let Poll::Ready(ending) =
+            poll_node(core, id, core.tree(|tree| tree.begin_poll(id)), |cx| {
+                let body = body.as_mut().as_pin_mut().expect("the body has not ended");
+                let polled = roster.span.in_scope(|| body.poll(cx));
+                // Innermost first: a cancelled body is not dropped while it has children (G8).
+                if polled.is_pending() && roster.len() > 0 {
+                    core.note_inner_join();
+                }
+                polled
+            })
+        else {
             return;
         };
         let dropped = Panic::catch(|| body.set(None));
         roster.phase.set(Phase::Children);
-        let (name, told) = core.tree(|tree| (tree[id].name, tree[id].was_told()));
+        let (name, told) = core.peek(|tree| (tree[id].name, tree[id].was_told()));
         match ending.map(Option::flatten) {
             Ok(Some(Ok(value))) => self.value = Some(value),
             Ok(Some(Err(error))) if told => self.keep_apart(name, error),
@@ -104,20 +106,26 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     }
 
     /// Polls one task of a pass, and returns the next.
-    #[inline]
+    #[inline(always)]
     fn poll_child(&mut self, task: NodeId) -> Option<NodeId> {
         let core = self.core();
-        let (next, key) = core.tree(|tree| (tree.begin_task(task), tree[task].key as usize));
-        let children = self.scope.children.borrow();
-        let Slot { child, role, span } = children[key].clone();
-        drop(children);
-        let polled = match role {
-            Role::Queued(_) => {
-                core.tree(|tree| tree.cut(task)).map_or(Poll::Pending, |_| Poll::Ready(Ok(None)))
-            }
-            _ => poll_node(core, task, |cx| span.in_scope(|| child.poll(cx))),
+        let (next, begun, key, queued) = core.tree(|tree| {
+            (
+                tree.begin_task(task),
+                tree.begin_poll(task),
+                tree[task].key as usize,
+                tree[task].queued,
+            )
+        });
+        let polled = if queued {
+            core.tree(|tree| tree.cut(task)).map_or(Poll::Pending, |_| Poll::Ready(Ok(None)))
+        } else {
+            // Cloned, because the child may spawn.
+            let children = self.scope.children.borrow();
+            let (child, span) = (children[key].child.clone(), children[key].span.clone());
+            drop(children);
+            poll_node(core, task, begun, |cx| span.in_scope(|| child.poll(cx)))
         };
-        drop(child);
         match polled {
             Poll::Pending => core.tree(|tree| tree.park_task(task)),
             Poll::Ready(ending) => self.end_child(task, key, ending),
@@ -125,16 +133,19 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         next
     }
 
+    #[inline(never)]
     fn end_child(&mut self, task: NodeId, key: usize, ending: Ending<Result<(), E>>) {
         let (core, id, roster) = (self.core(), self.id(), &self.scope.roster);
         let slot = self.scope.children.borrow_mut().remove(key);
         let dropped = Panic::catch(|| slot.child.drop_future());
+        let succeeded = matches!(ending, Ok(Some(Ok(()))));
         let (name, told, withdrawn) = core.tree(|tree| {
-            let (node, scope) = (&tree[task], &tree[id]);
-            let facts = (node.name, node.was_told(), node.cause.is_some() && scope.cause.is_none());
-            let joiner = slot
-                .child
-                .finish(node.cancelled().unwrap_or(Cancelled::new(Reason::Failure, scope.name)));
+            let node = &tree[task];
+            let facts =
+                (node.name, node.was_told(), node.cause.is_some() && tree[id].cause.is_none());
+            let instead =
+                || node.cancelled().unwrap_or(Cancelled::new(Reason::Failure, tree[id].name));
+            let joiner = slot.child.finish((!succeeded).then(instead));
             tree.remove(task);
             tree.wake_ref(joiner);
             facts
@@ -146,8 +157,11 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             Ok(_) => {}
             Err(panic) => self.supervise(Failure::new(name, Fault::Panic(panic))),
         }
+        if let Err(panic) = dropped {
+            self.supervise(Failure::new(name, Fault::Panic(panic)));
+        }
         // This drops the child's value, if its task is gone.
-        for panic in [dropped, Panic::catch(|| drop(slot))].into_iter().filter_map(Result::err) {
+        if let Err(panic) = Panic::catch(|| drop(slot)) {
             self.supervise(Failure::new(name, Fault::Panic(panic)));
         }
         while let Some(queued) = roster.promote() {
@@ -155,9 +169,9 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             self.scope.children.borrow_mut()[key].role = Role::Running;
         }
         roster.dismiss_background();
-        if roster.len() == 0 {
+        if roster.len() == 0 && roster.region.cancelled().is_some() {
             // A cancelled body was kept for its children's sake, and is to be judged now.
-            core.tree(|tree| tree[id].woken |= tree[id].cause.is_some());
+            core.tree(|tree| tree[id].woken = true);
         }
     }
 
@@ -242,7 +256,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     pub(super) fn conclude(&mut self) -> Result<T, ScopeError<E>> {
         let id = self.id();
         self.scope.roster.region.finish();
-        let cut = self.core().tree(|tree| tree[id].cut);
+        let cut = self.core().peek(|tree| tree[id].cut);
         let failed = self
             .causes
             .as_ref()
@@ -324,7 +338,7 @@ impl<'s, T, E, P> Runner<'s, '_, T, E, P> {
             attempt(&mut || slot.child.drop_future());
         }
         let instead = Cancelled::new(Reason::Request, scope.roster.region.name());
-        children.iter().for_each(|(_, slot)| _ = slot.child.finish(instead));
+        children.iter().for_each(|(_, slot)| _ = slot.child.finish(Some(instead)));
         panics.extend(Panic::catch(|| scope.roster.remove_children()).err());
         panics.extend(children.into_iter().filter_map(|slot| Panic::catch(|| drop(slot)).err()));
         panics.extend(
@@ -358,19 +372,22 @@ impl<T, E, P> Drop for Runner<'_, '_, T, E, P> {
 }
 
 /// Polls a task or a body under its own node and waker.
-#[inline]
+#[inline(always)]
 fn poll_node<T>(
     core: &Core,
     node: NodeId,
+    (reference, cancelled): (NodeRef, bool),
     poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
 ) -> Poll<Ending<T>> {
-    let (reference, cancelled) =
-        core.tree(|tree| (tree.reference(node), tree[node].cause.is_some()));
     let waker = mem::ManuallyDrop::new(core.waker(reference));
     let cx = &mut Context::from_waker(&waker);
-    let polled = Panic::catch(|| match cancelled {
-        false => core.poll_task(node, || poll(cx)).map(Some),
-        true => core.poll_cancelled(node, || poll(cx)),
-    });
-    polled.map_or_else(|panic| Poll::Ready(Err(panic)), |polled| polled.map(Ok))
+    let polling = core.begin_poll(node, true);
+    let polled = Panic::catch(|| poll(cx));
+    let must_drop = polling.end(cancelled && matches!(polled, Ok(Poll::Pending)));
+    match polled {
+        Ok(Poll::Ready(output)) => Poll::Ready(Ok(Some(output))),
+        Ok(Poll::Pending) if must_drop => Poll::Ready(Ok(None)),
+        Ok(Poll::Pending) => Poll::Pending,
+        Err(panic) => Poll::Ready(Err(panic)),
+    }
 }

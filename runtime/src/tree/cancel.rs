@@ -68,7 +68,7 @@ impl Tree {
         // What is busy is woken when it no longer is.
         match self[id].kind {
             Kind::Op | Kind::Job => self.stop(id),
-            _ if self[id].busy == 0 => self.wake(id),
+            _ if self[id].busy == 0 || self[id].awaits_task => self.wake(id),
             _ => {}
         }
     }
@@ -122,7 +122,12 @@ impl Tree {
     /// woken when that changes.
     #[inline]
     pub(crate) fn is_settled(&mut self, id: NodeId) -> bool {
-        if self[id].busy == 0 && self[id].first_child.is_some() {
+        let node = &self[id];
+        (node.busy == 0 && node.first_child.is_none()) || self.settle(id)
+    }
+
+    fn settle(&mut self, id: NodeId) -> bool {
+        if self[id].busy == 0 {
             // A standing receive ends with its pool's scope. All else that lives on has a future.
             self.for_each_child(id, |tree, child| {
                 if !tree[child].held {

@@ -20,10 +20,10 @@ use crate::error::Cancelled;
 use crate::timer::Alarms;
 use record::Record;
 use std::collections::VecDeque;
-use std::iter;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::task::Waker;
+use std::{iter, mem};
 
 /// How deep scopes and timeouts may nest. Each level takes stack while it is polled.
 const MAX_DEPTH: u16 = 256;
@@ -62,15 +62,27 @@ impl Tree {
     }
 
     /// Adds an uncancelled node.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&mut self, parent: NodeId, kind: Kind, name: &'static str) -> NodeId {
         let id = self.free.unwrap_or_else(|| self.grow());
-        let depth = self[parent].depth + u16::from(!kind.is_leaf() && kind != Kind::Task);
         let born = self.birth_time();
+        let above = &mut self[parent];
+        let depth = above.depth + u16::from(!kind.is_leaf() && kind != Kind::Task);
+        let next = above.first_child.replace(id);
+        if let Some(next) = next {
+            self[next].previous = Some(id);
+        }
         let node = &mut self.nodes[id.index() as usize];
         self.free = node.next;
-        *node = Node { depth, born, ..Node::new(kind, name, node.generation) };
-        self.link(id, parent);
+        let new = Node {
+            parent: Some(parent),
+            next,
+            depth,
+            born,
+            ..Node::new(kind, name, node.generation)
+        };
+        // A free node owns nothing.
+        mem::forget(mem::replace(node, new));
         id
     }
 
@@ -90,58 +102,58 @@ impl Tree {
     }
 
     /// Removes a node. Whatever still lives beneath it passes to its parent.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, id: NodeId) {
-        if self.record.probe.is_some() || self[id].cause.is_some() {
-            self.record_end(id);
+        if !self[id].is_bare() || self.record.probe.is_some() {
+            self.strip(id);
         }
-        if self[id].first_child.is_some() || self[id].work == Work::Stopping {
-            self.vacate(id);
-        }
-        self.unlink(id);
-        self.set_notify(id, Notify::NOBODY);
-        let next = self.free.replace(id);
-        let node = &mut self[id];
-        (node.kind, node.next) = (Kind::Free, next);
+        let node = &mut self.nodes[id.index() as usize];
+        let Node { parent, previous, next, .. } = *node;
+        (node.kind, node.next) = (Kind::Free, self.free.replace(id));
         node.generation = (node.generation + 1) & NodeRef::MASK;
-        (node.cause, node.extra) = (None, None);
+        self.close_gap(parent, previous, next);
     }
 
-    #[cold]
-    fn vacate(&mut self, id: NodeId) {
+    /// Leaves a node [bare](Node::is_bare).
+    #[inline(never)]
+    fn strip(&mut self, id: NodeId) {
+        self.record_end(id);
         let parent = self[id].parent.expect("the root is never removed");
         while let Some(child) = self[id].first_child {
             self.adopt(child, parent);
         }
         self.set_work(id, Work::None);
+        self.set_notify(id, Notify::NOBODY);
+        (self[id].cause, self[id].extra) = (None, None);
     }
 
     /// Moves a node, and cancels it if its new parent is cancelled. What is stopping may only move
     /// from a parent to the grandparent, which counts it already.
     #[inline]
     pub(crate) fn adopt(&mut self, id: NodeId, parent: NodeId) {
-        if self[id].parent != Some(parent) {
-            self.unlink(id);
-            self.link(id, parent);
+        let Node { parent: old, previous, next, .. } = self[id];
+        if old != Some(parent) {
+            self.close_gap(old, previous, next);
+            let next = self[parent].first_child.replace(id);
+            if let Some(next) = next {
+                self[next].previous = Some(id);
+            }
+            let node = &mut self[id];
+            (node.parent, node.previous, node.next) = (Some(parent), None, next);
         }
         if let Some(cause) = self[parent].cause.clone() {
             self.spread(id, &cause);
         }
     }
 
-    #[inline]
-    fn link(&mut self, id: NodeId, parent: NodeId) {
-        let next = self[parent].first_child.replace(id);
-        if let Some(next) = next {
-            self[next].previous = Some(id);
-        }
-        let node = &mut self[id];
-        (node.parent, node.previous, node.next) = (Some(parent), None, next);
-    }
-
-    #[inline]
-    fn unlink(&mut self, id: NodeId) {
-        let Node { parent, previous, next, .. } = self[id];
+    /// Joins the neighbours of a node that has left.
+    #[inline(always)]
+    fn close_gap(
+        &mut self,
+        parent: Option<NodeId>,
+        previous: Option<NodeId>,
+        next: Option<NodeId>,
+    ) {
         if let Some(next) = next {
             self[next].previous = previous;
         }
@@ -161,8 +173,8 @@ impl Tree {
     pub(crate) fn resolve(&self, reference: NodeRef) -> Option<NodeId> {
         let index = reference.0 as u32 & NodeRef::MASK;
         let node = self.nodes.get(index as usize)?;
-        let alive = node.kind != Kind::Free
-            && u64::from(node.generation) == reference.0 >> NodeRef::SLOT_BITS;
+        let alive = u64::from(node.generation) == reference.0 >> NodeRef::SLOT_BITS
+            && node.kind != Kind::Free;
         alive.then(|| NodeId::from_index(index))
     }
 

@@ -118,12 +118,16 @@ pub(crate) struct Extra {
     pub(crate) grace: Duration,
     /// How to stop a job.
     pub(super) stop: Option<Arc<dyn Stop>>,
+    /// It has been reported as forgotten.
+    pub(crate) reported: bool,
     /// The trace that starts here.
     pub(crate) trace: Option<TraceId>,
     /// The true parent, on another core.
     pub(crate) remote_parent: Option<TaskId>,
 }
 
+/// Two cache lines.
+#[repr(align(64))]
 pub(crate) struct Node {
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,
@@ -167,11 +171,13 @@ pub(crate) struct Node {
     pub(crate) busy: u32,
     /// It has nothing left to do but wait for `busy` to reach 0.
     pub(crate) joining: bool,
-    /// It has been reported as forgotten.
-    pub(crate) reported: bool,
+    /// In its last poll it waited for a task, which takes no leaf.
+    pub(crate) awaits_task: bool,
 
     pub(crate) extra: Option<Box<Extra>>,
 }
+
+const _: () = assert!(size_of::<Node>() == 128);
 
 impl Node {
     #[inline]
@@ -202,9 +208,19 @@ impl Node {
             held: false,
             busy: 0,
             joining: false,
-            reported: false,
+            awaits_task: false,
             extra: None,
         }
+    }
+
+    /// Whether it can be freed as it is.
+    #[inline]
+    pub(super) fn is_bare(&self) -> bool {
+        self.first_child.is_none()
+            && !matches!(self.work, Work::Stopping)
+            && matches!(self.notify, Notify::Node(_))
+            && self.cause.is_none()
+            && self.extra.is_none()
     }
 
     #[inline]

@@ -4,23 +4,30 @@ use super::{Deferred, Kind, NodeId, NodeRef, Notify, Run, Tree};
 use std::mem;
 
 impl Tree {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_notify(&mut self, id: NodeId, notify: Notify) {
         if let Notify::Foreign(previous) = mem::replace(&mut self[id].notify, notify) {
-            self.deferred.push_back(Deferred::Drop(previous));
+            self.defer(Deferred::Drop(previous));
         }
     }
 
+    #[cold]
+    fn defer(&mut self, deferred: Deferred) {
+        self.deferred.push_back(deferred);
+    }
+
     /// Wakes a node that may have ended.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake_ref(&mut self, reference: NodeRef) {
-        if let Some(id) = self.resolve(reference) {
-            self.wake(id);
+        let Some(id) = self.resolve(reference) else { return };
+        match &mut self[id] {
+            // A task that yields.
+            node if (node.kind, node.run) == (Kind::Task, Run::Polling) => node.run = Run::Rewoken,
+            _ => self.wake(id),
         }
     }
 
     /// Gets a node's future polled.
-    #[inline]
     pub(crate) fn wake(&mut self, id: NodeId) {
         let mut next = Some(id);
         while let Some(id) = next {
@@ -49,7 +56,7 @@ impl Tree {
     }
 
     /// A scope calls its waker once between polls. During one, it looks for itself at the end.
-    #[inline]
+    #[inline(always)]
     fn notify_scope(&mut self, scope: NodeId) -> Option<NodeId> {
         if self[scope].run != Run::Idle {
             return None;
@@ -59,36 +66,38 @@ impl Tree {
     }
 
     /// Uses up a node's waker, and returns the node to wake next if it is one of ours.
-    #[inline]
+    #[inline(always)]
     fn notify(&mut self, id: NodeId) -> Option<NodeId> {
         match mem::replace(&mut self[id].notify, Notify::NOBODY) {
             Notify::Node(target) => self.resolve(target),
             Notify::Foreign(waker) => {
-                self.deferred.push_back(Deferred::Wake(waker));
+                self.defer(Deferred::Wake(waker));
                 None
             }
         }
     }
 
     /// Puts a task in its scope's ready list, and returns the scope.
-    #[inline]
+    #[inline(always)]
     fn enqueue(&mut self, task: NodeId) -> NodeId {
         let node = &mut self[task];
         node.run = Run::Queued;
         let scope = node.parent.expect("a task has a scope");
-        let ready = self[scope].ready;
-        self[scope].ready = Some(match ready {
-            None => (task, task),
-            Some((first, last)) if self.shuffle.as_mut().is_some_and(|random| random.bool()) => {
-                self[task].next_ready = Some(first);
-                (task, last)
-            }
-            Some((first, last)) => {
+        let jumps = self.shuffle.is_some() && self.toss();
+        match &mut self[scope].ready {
+            ready @ None => *ready = Some((task, task)),
+            Some((first, _)) if jumps => self[task].next_ready = Some(mem::replace(first, task)),
+            Some((_, last)) => {
+                let last = mem::replace(last, task);
                 self[last].next_ready = Some(task);
-                (first, task)
             }
-        });
+        }
         scope
+    }
+
+    #[cold]
+    fn toss(&mut self) -> bool {
+        self.shuffle.as_mut().is_some_and(|random| random.bool())
     }
 
     /// Takes a scope's ready list for one pass, and returns its first task.
@@ -100,12 +109,21 @@ impl Tree {
     /// Marks a task of the pass as being polled, and returns the one after it.
     #[inline]
     pub(crate) fn begin_task(&mut self, task: NodeId) -> Option<NodeId> {
-        self[task].run = Run::Polling;
-        self[task].next_ready.take()
+        let node = &mut self[task];
+        node.run = Run::Polling;
+        node.next_ready.take()
+    }
+
+    /// Notes that a node's future is about to be polled. Returns what its waker wakes, and whether
+    /// it is cancelled.
+    #[inline]
+    pub(crate) fn begin_poll(&mut self, id: NodeId) -> (NodeRef, bool) {
+        self[id].awaits_task = false;
+        (self.reference(id), self[id].cause.is_some())
     }
 
     /// A task is pending. If it was woken meanwhile, it runs in the next pass.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn park_task(&mut self, task: NodeId) {
         if mem::replace(&mut self[task].run, Run::Idle) == Run::Rewoken {
             self.enqueue(task);

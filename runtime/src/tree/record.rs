@@ -78,7 +78,6 @@ impl Tree {
         if self.record.probe.is_none() { self.record.now } else { self.clock.now() }
     }
 
-    #[cold]
     pub(super) fn record_end(&mut self, id: NodeId) {
         if let Some(probe) = &self.record.probe {
             probe.ended(self, id, self.clock.now());

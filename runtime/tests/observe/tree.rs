@@ -112,10 +112,8 @@ fn a_plain_thread_sees_every_sleeping_core_and_then_that_they_stopped() {
             assert_eq!(have_started.iter().take(3).count(), 3);
             let snapshot = observer.snapshot_blocking(LONG);
             stop.cancel();
-            let seen = snapshot
-                .cores
-                .iter()
-                .map(|core| (core.core, core.status, core.entries.last().unwrap().name));
+            let seen =
+                snapshot.cores.iter().map(|core| (core.core, core.status, core.entries[2].name));
             assert!(seen.eq((0..3).map(|core| (core, CoreStatus::Running, "idle"))), "{snapshot}");
         });
         let last = observer.snapshot_blocking(LONG).cores;
