@@ -3,7 +3,7 @@
 use crate::context::Core;
 use crate::tree::NodeId;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Span(#[cfg(feature = "tracing")] tracing::Span);
 
 #[cfg(feature = "tracing")]
@@ -11,31 +11,20 @@ impl Span {
     /// A span for `node`, inside `parent` or else the current span. This may run user code.
     #[inline]
     pub(crate) fn new(core: &Core, node: NodeId, parent: Option<&Span>) -> Span {
-        use crate::tree::Kind;
-
         // The fields are evaluated only if a subscriber wants the span.
-        let parent_id = || {
-            core.tree(|tree| {
-                // Timeouts have no spans, so the parent is the nearest node that has one.
-                let mut child = node;
-                while let Some(above) = tree[child].parent
-                    && tree.parent_id(child) == Some(tree.task_id(above))
-                    && !matches!(tree[above].kind, Kind::Scope | Kind::Task)
-                {
-                    child = above;
-                }
-                tree.parent_id(child)
-            })
-        };
         Span(tracing::info_span!(
             target: "ringfence",
             parent: parent.map_or_else(|| tracing::Span::current().id(), |parent| parent.0.id()),
             "task",
-            name = core.tree(|tree| tree[node].name),
-            task_id = %core.tree(|tree| tree.task_id(node)),
-            parent_id = parent_id().map(tracing::field::display),
-            trace_id = core.tree(|tree| tree.trace_id(node)).map(tracing::field::display),
+            name = core.peek(|tree| tree[node].name),
+            task_id = %core.peek(|tree| tree.task_id(node)),
+            parent_id = core.peek(|tree| tree.spanned_parent(node)).map(tracing::field::display),
+            trace_id = core.peek(|tree| tree.trace_id(node)).map(tracing::field::display),
         ))
+    }
+
+    pub(crate) fn current() -> Span {
+        Span(tracing::Span::current())
     }
 
     #[inline]
@@ -48,6 +37,10 @@ impl Span {
 impl Span {
     #[inline]
     pub(crate) fn new(_: &Core, _: NodeId, _: Option<&Span>) -> Span {
+        Span()
+    }
+
+    pub(crate) fn current() -> Span {
         Span()
     }
 

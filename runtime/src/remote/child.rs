@@ -90,8 +90,9 @@ fn start<T: Send + 'static, E: Send + 'static>(
     })?;
 
     let (parent, handle) = (home.node(), CancelHandle::new());
-    let scope =
-        time::deadline().into_iter().fold(scope(name).cancel_on(&handle), |s, at| s.deadline(at));
+    let scope = time::deadline()
+        .into_iter()
+        .fold(scope(name).cancel_on(&handle).continuing(home), |s, at| s.deadline(at));
 
     let (job, promise) = Job::start(home.clone(), parent, name, Duration::MAX, Arc::new(handle));
     // If the host has left, the child is dropped, and that ends the job.

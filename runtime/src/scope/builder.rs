@@ -7,7 +7,8 @@ use super::{CancelHandle, Scope};
 use crate::context::Core;
 use crate::driver::Tick;
 use crate::error::{Cancelled, Failure, ScopeError};
-use crate::ids::TraceId;
+use crate::ids::{TaskId, TraceId};
+use crate::span::Span;
 use crate::tree::Kind;
 use std::cell::OnceCell;
 use std::future::poll_fn;
@@ -34,6 +35,7 @@ pub fn scope(name: &'static str) -> ScopeBuilder {
         reserved_buffers: 0,
         handle: None,
         trace: None,
+        remote_parent: None,
     }
 }
 
@@ -49,6 +51,7 @@ pub struct ScopeBuilder {
     reserved_buffers: usize,
     handle: Option<CancelHandle>,
     trace: Option<TraceId>,
+    remote_parent: Option<Box<(Option<TaskId>, Span)>>,
 }
 
 impl ScopeBuilder {
@@ -103,6 +106,13 @@ impl ScopeBuilder {
         Self { trace: Some(trace), ..self }
     }
 
+    /// For a scope on another core: shows it as a child of the node that `home` is polling.
+    pub(crate) fn continuing(self, home: &Core) -> Self {
+        let (trace, parent) =
+            home.peek(|tree| (tree.trace_id(home.node()), tree.scope_or_task(home.node())));
+        Self { trace, remote_parent: Some(Box::new((parent, Span::current()))), ..self }
+    }
+
     /// Runs the scope. The first failure, of a child or of the body, cancels all the rest.
     ///
     /// A body that spawns nothing may need its error type written out: `async |s| -> io::Result<_>`.
@@ -134,7 +144,11 @@ impl ScopeBuilder {
         body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,
     ) -> Result<T, ScopeError<E>> {
         let scope = Scope {
-            roster: Roster::new(poll_fn(|cx| self.open(cx)).await?, self.limit),
+            roster: Roster::new(
+                poll_fn(|cx| self.open(cx)).await?,
+                self.limit,
+                self.remote_parent.as_ref().map(|parent| &parent.1),
+            ),
             host: Default::default(),
             children: ManuallyDrop::default(),
             cleanup: ManuallyDrop::default(),
@@ -174,10 +188,12 @@ impl ScopeBuilder {
         let at = self.deadline.map_or(Tick::NEVER, |at| core.clock.tick(at));
         let deadline = region::deadline(&core, self.name, self.budget, at)?;
         let region = Region::open(core, Kind::Scope, self.name, deadline)?;
-        if self.trace.is_some() {
-            region
-                .core
-                .tree(|tree| tree[region.id].extra.get_or_insert_default().trace = self.trace);
+        if self.trace.is_some() || self.remote_parent.is_some() {
+            region.core.tree(|tree| {
+                let extra = tree[region.id].extra.get_or_insert_default();
+                (extra.trace, extra.remote_parent) =
+                    (self.trace, self.remote_parent.as_ref().and_then(|parent| parent.0));
+            });
         }
         Poll::Ready(Ok(region))
     }

@@ -43,9 +43,9 @@ pub(super) struct Roster {
 
 impl Roster {
     #[inline]
-    pub(super) fn new(region: Region, limit: usize) -> Roster {
+    pub(super) fn new(region: Region, limit: usize, parent: Option<&Span>) -> Roster {
         Roster {
-            span: Span::new(&region.core, region.id, None),
+            span: Span::new(&region.core, region.id, parent),
             region,
             phase: Cell::new(Phase::Fresh),
             limit,

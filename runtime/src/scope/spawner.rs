@@ -7,7 +7,7 @@ use crate::context::Core;
 use crate::driver::Tick;
 use crate::error::{Cancelled, Reason};
 use crate::memory::Share;
-use crate::tree::{Kind, NodeId, NodeRef};
+use crate::tree::{Count, Kind, NodeId, NodeRef};
 use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -116,7 +116,10 @@ unsafe fn adopt<E>(
     };
     let region = &scope.roster.region;
     match scope.start(name, child, background).is_finished() {
-        false => Ok(()),
+        false => {
+            region.core.tree(|tree| tree.count(region.id, Count::ServiceTask));
+            Ok(())
+        }
         true => Err(region.cancelled().unwrap_or(Cancelled::new(Reason::Request, region.name()))),
     }
 }

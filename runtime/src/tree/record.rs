@@ -11,7 +11,6 @@ use std::time::Duration;
 /// Something that is counted for each scope name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Count {
-    #[allow(dead_code)]
     ServiceTask,
     DroppedScope,
     ForgottenScope,
@@ -108,6 +107,21 @@ impl Tree {
         remote.or_else(|| {
             node.parent.filter(|&parent| parent != NodeId::ROOT).map(|parent| self.task_id(parent))
         })
+    }
+
+    /// The nearest scope or task at or above `id`, which passes over timeouts.
+    pub(crate) fn scope_or_task(&self, id: NodeId) -> Option<TaskId> {
+        match self[id].kind {
+            Kind::Scope | Kind::Task => Some(self.task_id(id)),
+            _ => self.scope_or_task(self[id].parent?),
+        }
+    }
+
+    /// The nearest ancestor that has a span, on any core.
+    #[cfg(feature = "tracing")]
+    pub(crate) fn spanned_parent(&self, id: NodeId) -> Option<TaskId> {
+        let remote = self[id].extra.as_ref().and_then(|extra| extra.remote_parent);
+        remote.or_else(|| self.scope_or_task(self[id].parent?))
     }
 
     pub(crate) fn trace_id(&self, id: NodeId) -> Option<TraceId> {

@@ -146,6 +146,17 @@ fn the_time_that_shutdown_took_to_join() {
 }
 
 #[test]
+fn tasks_handed_to_a_service_scope() {
+    let metrics = after(scope("service").fail_fast(async |s| {
+        let spawner = s.spawner();
+        (0..3).try_for_each(|_| spawner.spawn("job", async {}))
+    }));
+    let service = &metrics.scopes["service"];
+    assert_eq!(service.service_tasks, 3);
+    assert!(metrics.scopes.values().all(|scope| scope.dropped == 0), "{metrics:?}");
+}
+
+#[test]
 fn orphans() {
     let metrics = after(async {
         let waits = |name| scope(name).fail_fast(async |_| sleep(LONG).await);

@@ -1,10 +1,12 @@
 use crate::ms;
-use ringfence::observe::TraceId;
+use ringfence::observe::{Observer, TraceId};
+use ringfence::remote::run_on;
 use ringfence::time::{sleep, timeout};
-use ringfence::{Cancelled, Runtime, scope};
+use ringfence::{Cancelled, Cores, Runtime, core_index, scope};
 use ringfence_testkit::LONG;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::io;
 use std::sync::{Mutex, Once};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id};
@@ -71,4 +73,32 @@ fn spans_follow_children_and_their_ids_rebuild_the_tree() {
         Runtime::builder().simulate(1).build().unwrap().block_on(page).unwrap()
     });
     assert_eq!(path, ["page", "orders", "query", "row"]);
+}
+
+#[test]
+fn spans_and_the_tree_follow_a_child_to_another_core() {
+    let (trace, observer) = (TraceId::new(2).unwrap(), Observer::builder().timeline(100).build());
+    let cores = Cores::new().count(2).pin(false).runtime(Runtime::builder().observer(&observer));
+    let path = path_of_event(trace, || {
+        let run = cores.run(async |_| -> io::Result<()> {
+            let page = scope("page").trace(trace).fail_fast(async |_| {
+                let shard = run_on(1, "shard", async |_| {
+                    tracing::info!("found");
+                    io::Result::Ok(())
+                });
+                timeout(LONG, shard).await.map_err(io::Error::from)
+            });
+            if core_index() == Some(0) { Ok(page.await?) } else { Ok(()) }
+        });
+        run.unwrap();
+    });
+    assert_eq!(path, ["page", "shard"]);
+
+    let lifetimes = observer.timeline().lifetimes;
+    let [page, shard] =
+        ["page", "shard"].map(|name| lifetimes.iter().find(|life| life.name == name).unwrap());
+    assert_eq!(
+        (page.core, shard.core, shard.parent, shard.trace),
+        (0, 1, Some(page.id), Some(trace))
+    );
 }
