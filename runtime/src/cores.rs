@@ -158,6 +158,7 @@ impl Cores {
 
     /// The CPU to pin each core to.
     fn cpus(&self) -> io::Result<Vec<Option<usize>>> {
+        self.runtime.require_real()?;
         let most = if self.pin { Cores::allowed() } else { 4096 };
         if !(1..=most).contains(&self.count) {
             let remedy = if self.pin && self.count > 0 { ", or turn pinning off" } else { "" };

@@ -2,6 +2,7 @@
 
 mod backends;
 mod fixtures;
+mod isolation;
 mod polls;
 mod pools;
 mod scratch;
@@ -9,6 +10,7 @@ mod seccomp;
 
 pub use backends::*;
 pub use fixtures::*;
+pub use isolation::*;
 pub use polls::*;
 pub use pools::*;
 pub use scratch::*;

@@ -125,6 +125,16 @@ impl Builder {
         self.assemble(Driver::new(config)?, self.spin)
     }
 
+    /// Fails with `Unsupported` if these settings, or the calling thread's core, are simulated.
+    pub(crate) fn require_real(&self) -> io::Result<()> {
+        #[cfg(feature = "sim")]
+        if self.seed.is_some() {
+            let message = "the simulator has one core: use `Runtime::block_on`";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        }
+        Core::require_real("threads")
+    }
+
     fn assemble(&self, driver: Driver, spin: Duration) -> io::Result<Runtime> {
         let mailroom = Mailroom::open(driver.doorbell().cloned())?;
         let core = Core::new(driver, mailroom, self.hook.clone());

@@ -13,7 +13,7 @@ pub(super) use socket::Socket;
 
 use super::clock::VirtualTime;
 use super::table::Table;
-use super::{Backend, Clock, Config, Driver, Handle, OpId};
+use super::{Backend, Clock, Config, Driver, Handle, OpId, Request, Tick};
 use crate::memory::Arena;
 use agenda::{Agenda, Event};
 use socket2::{Domain, Type};
@@ -33,6 +33,8 @@ const MISS_ODDS: u32 = 8;
 struct Flight {
     /// A cancel has found it.
     stopping: bool,
+    /// A connect cannot have its answer before this.
+    earliest: Tick,
     /// Bytes that it has received so far.
     received: usize,
 }
@@ -104,13 +106,14 @@ impl Backend for Simulator {
         if !self.take_entry() {
             return false;
         }
-        self.flights.insert(id, Flight::default());
         let agenda = &mut self.network.borrow_mut().agenda;
         let handshake = match table.request(id) {
-            super::Request::Connect { .. } => agenda.latency().saturating_add(agenda.latency()),
+            Request::Connect { .. } => agenda.latency().saturating_add(agenda.latency()),
             _ => Duration::ZERO,
         };
         agenda.attempt_after(handshake, id);
+        self.flights
+            .insert(id, Flight { earliest: self.time.now().after(handshake), ..Flight::default() });
         true
     }
 

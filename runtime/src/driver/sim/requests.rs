@@ -68,11 +68,11 @@ impl Simulator {
                 Outcome::of(accepted, socket)
             }
             Request::Connect { socket, address } => {
+                let unanswered = flight.stopping
+                    && (self.time.now() < flight.earliest || network.agenda.one_in(2));
                 match network.connect(ours(socket)?, address.as_socket()?) {
                     // A cancelled connect can have connected all the same.
-                    Ok(None) if flight.stopping && network.agenda.one_in(2) => {
-                        Outcome::Ended(-libc::ECANCELED)
-                    }
+                    _ if unanswered => Outcome::Ended(-libc::ECANCELED),
                     Ok(None) => Outcome::Ended(0),
                     Ok(Some(full_listener)) => Outcome::Blocked(full_listener),
                     Err(number) => Outcome::Ended(-number),

@@ -1,0 +1,193 @@
+//! Rows for what waits for readiness: datagrams, pipes and other descriptors.
+
+use super::streams::{FLOOD, MESSAGE, check_sent};
+use super::{Row, Seen};
+use nix::sys::eventfd::EventFd;
+use ringfence::buf::Pool;
+use ringfence::io::{Descriptor, Interest, PipeReader, PipeWriter};
+use ringfence::task::yield_now;
+use ringfence_net::{UdpSocket, UnixDatagram};
+use ringfence_testkit::ANY_PORT;
+use std::cell::{Cell, RefCell};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net;
+
+pub(super) struct UdpRecv {
+    ours: UdpSocket,
+    peer: std::net::UdpSocket,
+    received: RefCell<Vec<Vec<u8>>>,
+}
+
+impl Row for UdpRecv {
+    const ANSWER_STANDS: bool = false;
+
+    async fn new() -> Self {
+        let (ours, peer) = (UdpSocket::bind(ANY_PORT), std::net::UdpSocket::bind(ANY_PORT));
+        let (ours, peer) = (ours.unwrap(), peer.unwrap());
+        peer.connect(ours.local_addr().unwrap()).unwrap();
+        UdpRecv { ours, peer, received: RefCell::default() }
+    }
+
+    async fn call(&self, pool: Pool<'_>) -> io::Result<()> {
+        let datagram = self.ours.recv(pool, 64).await?;
+        self.received.borrow_mut().push(datagram.buf.to_vec());
+        Ok(())
+    }
+
+    async fn oblige(&self, _: Pool<'_>) {
+        self.peer.send(MESSAGE).unwrap();
+    }
+
+    async fn verify(self, pool: Pool<'_>, _: Seen) {
+        self.peer.send(b"last").unwrap();
+        while self.received.borrow().last().is_none_or(|last| last != b"last") {
+            self.call(pool).await.unwrap();
+        }
+        assert_eq!(self.received.take(), [MESSAGE, b"last"], "G5");
+    }
+}
+
+/// A send to a receiver that is full.
+pub(super) struct DatagramSend {
+    ours: UnixDatagram,
+    peer: net::UnixDatagram,
+    arrived: Cell<usize>,
+}
+
+impl Row for DatagramSend {
+    const ANSWER_STANDS: bool = false;
+
+    async fn new() -> Self {
+        let (ours, peer) = net::UnixDatagram::pair().unwrap();
+        [&ours, &peer].iter().for_each(|socket| socket.set_nonblocking(true).unwrap());
+        while ours.send(&[0; 8192]).is_ok() {}
+        DatagramSend { ours: UnixDatagram::from_std(ours).unwrap(), peer, arrived: Cell::new(0) }
+    }
+
+    async fn call(&self, _: Pool<'_>) -> io::Result<()> {
+        self.ours.send(MESSAGE).await
+    }
+
+    async fn oblige(&self, _: Pool<'_>) {
+        let mut buf = [0; 64];
+        while let Ok(len) = self.peer.recv(&mut buf) {
+            self.arrived.update(|count| count + usize::from(&buf[..len] == MESSAGE));
+        }
+    }
+
+    async fn verify(self, pool: Pool<'_>, seen: Seen) {
+        yield_now().await.unwrap();
+        self.oblige(pool).await;
+        assert_eq!(self.arrived.get(), usize::from(seen == Seen::Success), "G4");
+    }
+}
+
+pub(super) struct PipeRecv {
+    ours: PipeReader,
+    peer: io::PipeWriter,
+    received: RefCell<Vec<u8>>,
+}
+
+impl Row for PipeRecv {
+    const ANSWER_STANDS: bool = false;
+
+    async fn new() -> Self {
+        let (ours, peer) = io::pipe().unwrap();
+        PipeRecv {
+            ours: PipeReader::from_fd(ours.into()).unwrap(),
+            peer,
+            received: RefCell::default(),
+        }
+    }
+
+    async fn call(&self, pool: Pool<'_>) -> io::Result<()> {
+        let buf = self.ours.recv(pool).await?.unwrap();
+        self.received.replace(buf.to_vec());
+        Ok(())
+    }
+
+    async fn oblige(&self, _: Pool<'_>) {
+        (&self.peer).write_all(MESSAGE).unwrap();
+    }
+
+    async fn verify(self, pool: Pool<'_>, _: Seen) {
+        drop(self.peer);
+        let rest = self.ours.recv(pool).await.unwrap().map_or(Vec::new(), |buf| buf.to_vec());
+        assert_eq!([self.received.take(), rest].concat(), MESSAGE, "G5");
+    }
+}
+
+pub(super) struct PipeSend {
+    ours: PipeWriter,
+    peer: io::PipeReader,
+    received: RefCell<Vec<u8>>,
+}
+
+impl PipeSend {
+    fn check(mut self, seen: Seen) {
+        let (sent, unsent) = (self.ours.bytes_sent(), self.ours.take_unsent());
+        drop(self.ours);
+        self.peer.read_to_end(self.received.get_mut()).unwrap();
+        check_sent(self.received.get_mut(), sent, unsent, seen);
+    }
+}
+
+impl Row for PipeSend {
+    const ANSWER_STANDS: bool = false;
+
+    async fn new() -> Self {
+        let (peer, ours) = io::pipe().unwrap();
+        PipeSend {
+            ours: PipeWriter::from_fd(ours.into()).unwrap(),
+            peer,
+            received: RefCell::default(),
+        }
+    }
+
+    async fn call(&self, _: Pool<'_>) -> io::Result<()> {
+        self.ours.send_all(FLOOD.as_slice()).await
+    }
+
+    async fn oblige(&self, _: Pool<'_>) {
+        let mut waiting = (&self.peer).take(self.ours.bytes_sent());
+        waiting.read_to_end(&mut self.received.borrow_mut()).unwrap();
+    }
+
+    async fn verify(self, _: Pool<'_>, seen: Seen) {
+        self.check(seen);
+    }
+
+    fn verify_without_runtime(self) {
+        self.check(Seen::Nothing);
+    }
+}
+
+/// A plain wait, on an eventfd.
+pub(super) struct Readiness {
+    ours: Descriptor,
+    peer: EventFd,
+}
+
+impl Row for Readiness {
+    async fn new() -> Self {
+        let peer = EventFd::new().unwrap();
+        Readiness {
+            ours: Descriptor::new(peer.as_fd().try_clone_to_owned().unwrap()).unwrap(),
+            peer,
+        }
+    }
+
+    async fn call(&self, _: Pool<'_>) -> io::Result<()> {
+        self.ours.ready(Interest::Read).await
+    }
+
+    async fn oblige(&self, _: Pool<'_>) {
+        self.peer.write(7).unwrap();
+    }
+
+    async fn verify(self, pool: Pool<'_>, _: Seen) {
+        self.call(pool).await.expect("the readiness was lost");
+        assert_eq!(self.peer.read(), Ok(7));
+    }
+}
