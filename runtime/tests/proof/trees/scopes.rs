@@ -198,7 +198,7 @@ impl<'s, 'env> Place<'s, 'env> {
             return Ok(());
         }
         let error = Stop(self.world.next_id());
-        let is_failure = if frame.cut.get() && !frame.blamed.get() {
+        let is_failure = if frame.told.get() && !frame.blamed.get() {
             Belief::No
         } else if frame.cancellation() > Belief::No
             && (frame.disturbed.get() || frame.kind == Kind::Scope)

@@ -42,6 +42,8 @@ pub(super) struct Frame {
     cancelled: Cell<Belief>,
     /// Its cancellation, or that of an ancestor, certainly cut a wait short.
     pub cut: Cell<bool>,
+    /// That wait was one of its own code, and not a child's.
+    pub told: Cell<bool>,
     /// Some cancellation may have cut something short in it.
     pub disturbed: Cell<bool>,
     /// A scope in it ended with failures.
@@ -60,6 +62,7 @@ impl Frame {
             deadline: now().checked_add(budget),
             cancelled: Cell::default(),
             cut: Cell::default(),
+            told: Cell::default(),
             disturbed: Cell::default(),
             blamed: Cell::default(),
             buffer_limit: Cell::new(usize::MAX),
@@ -106,8 +109,11 @@ impl Frame {
     /// A wait here was cut short, by a cancellation from no nearer than the first that is possible.
     pub(super) fn note_cut(&self) {
         self.disturb();
+        let mut is_own = true;
         for frame in self.ancestry() {
             frame.cut.set(true);
+            frame.told.update(|told| told || is_own);
+            is_own &= frame.kind != Kind::Task;
             if frame.own_cancellation() > Belief::No {
                 break;
             }
