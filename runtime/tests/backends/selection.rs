@@ -60,15 +60,17 @@ fn so_does_a_ring_that_can_be_set_up_but_not_used() {
 }
 
 #[test]
-fn io_uring_is_preferred_even_if_its_rings_must_shrink() {
+fn io_uring_is_preferred_even_if_it_must_wait_for_memory_or_shrink() {
     with_io_uring(|_| {
-        let mut refusals = [ENOMEM; 3].into_iter();
-        let test = || {
-            let runtime = with(Driver::Auto).build().unwrap();
-            assert_eq!(runtime.driver().to_string(), "io-uring (it is available)");
-            runtime.block_on(serve());
-        };
-        intercept(&[SYS_io_uring_setup], |_| refusals.next(), test);
+        for (call, times) in [(SYS_io_uring_setup, 7), (SYS_io_uring_register, 2)] {
+            let mut refusals = std::iter::repeat_n(ENOMEM, times);
+            let test = || {
+                let runtime = with(Driver::Auto).build().unwrap();
+                assert_eq!(runtime.driver().to_string(), "io-uring (it is available)");
+                runtime.block_on(serve());
+            };
+            intercept(&[call], |_| refusals.next(), test);
+        }
     });
 }
 

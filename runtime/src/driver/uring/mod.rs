@@ -46,8 +46,8 @@ impl Uring {
         doorbell: Arc<EventFd>,
     ) -> io::Result<Uring> {
         let mut ring = setup::ring(config).map_err(refusal::explain)?;
-        let buffers =
-            BufferRing::register(&ring, arena, config.buffers).map_err(refusal::explain)?;
+        let buffers = setup::patiently(|| BufferRing::register(&ring, arena, config.buffers))
+            .map_err(refusal::explain)?;
         // Even if the answer is not wanted, since a filter may allow setting up but not entering.
         let features = Features::probe(&mut ring).map_err(refusal::explain)?;
         let features = if config.newer_features { features } else { Features::default() };

@@ -4,23 +4,41 @@ use super::buffers;
 use crate::driver::Config;
 use io_uring::types::Fd;
 use io_uring::{IoUring, opcode};
-use std::io;
+use std::time::Duration;
+use std::{io, thread};
 
 /// Creates a ring whose completions run only when this thread asks for them.
 pub(super) fn ring(config: &Config) -> io::Result<IoUring> {
-    let (mut submissions, mut completions) = (config.submission_entries, config.completion_entries);
-    loop {
+    let build = |submissions, completions| {
         let mut builder = IoUring::builder();
         builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
-        match builder.setup_cqsize(completions).build(submissions) {
-            // Some kernels count rings against RLIMIT_MEMLOCK.
-            Err(error) if error.raw_os_error() == Some(libc::ENOMEM) && completions > 256 => {
-                completions /= 2;
-                submissions = submissions.min(completions / 4);
-            }
+        builder.setup_cqsize(completions).build(submissions)
+    };
+    let (mut submissions, mut completions) = (config.submission_entries, config.completion_entries);
+    let mut ring = patiently(|| build(submissions, completions));
+    while lacks_memory(&ring) && completions > 256 {
+        completions /= 2;
+        submissions = submissions.min(completions / 4);
+        ring = build(submissions, completions);
+    }
+    ring
+}
+
+/// Repeats a call that lacks memory, for a moment. Some kernels count rings against
+/// `RLIMIT_MEMLOCK`, and free a closed one in the background, so those of a probe or of the
+/// previous process may still count.
+pub(super) fn patiently<T>(call: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for pause in [10, 20, 40, 80].map(Duration::from_millis) {
+        match call() {
+            result if lacks_memory(&result) => thread::sleep(pause),
             result => return result,
         }
     }
+    call()
+}
+
+fn lacks_memory<T>(result: &io::Result<T>) -> bool {
+    result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOMEM))
 }
 
 /// What is newer than Linux 6.1.
