@@ -1,14 +1,12 @@
 //! The epoll backend's registrations, and the system calls that it saves.
 
-use crate::waiting::{WAITS, assert_sleeps, find_empty, with_peer};
-use ringfence::time::sleep;
+use crate::waiting::{WAITS, assert_sleeps, find_empty, next_bytes, with_peer};
 use ringfence::{scope, task};
 use ringfence_net::TcpStream;
 use ringfence_testkit::*;
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::pin::pin;
-use std::time::Duration;
 use std::{net, thread};
 
 /// Receives one byte, which is sent only once the receive has been through the driver.
@@ -98,16 +96,20 @@ fn a_socket_can_leave_and_come_back() {
 fn a_socket_that_has_left_does_not_wake_the_core() {
     with_real_backends(|builder| {
         assert_sleeps(&builder, async || {
-            let (stream, mut peer) = with_peer();
+            let ((stream, mut peer), (done, tell_done)) = (with_peer(), with_peer());
+            find_empty(done.as_ref()).await;
             ping(&stream, &peer).await;
             let (gone, _) = stream.into_std().await.unwrap();
-            thread::spawn(move || {
+            let traffic = thread::spawn(move || {
                 for _ in 0..200 {
                     peer.write_all(b"x").unwrap();
                     io::Read::read_exact(&mut &gone, &mut [0]).unwrap();
                 }
+                drop(tell_done);
+                gone
             });
-            sleep(Duration::from_millis(100)).await.unwrap();
+            assert_eq!(next_bytes(done.as_ref()).await.unwrap(), None);
+            traffic.join().unwrap();
         });
     });
 }

@@ -62,7 +62,7 @@ async fn stuck<T: std::fmt::Debug>(call: impl Future<Output = io::Result<T>>) {
     assert_eq!(error.kind(), ErrorKind::TimedOut);
 }
 
-async fn next_bytes(socket: &Socket) -> io::Result<Option<Vec<u8>>> {
+pub(crate) async fn next_bytes(socket: &Socket) -> io::Result<Option<Vec<u8>>> {
     let bytes = scope("recv").timeout(LONG).fail_fast(async |s| -> io::Result<_> {
         Ok(socket.recv(s.pool()).await?.map(|buf| buf.to_vec()))
     });
