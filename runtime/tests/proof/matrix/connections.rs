@@ -5,9 +5,10 @@ use super::{Moment, Needs, Row, Seen};
 use ringfence::buf::Pool;
 use ringfence::io::Socket;
 use ringfence_net::{TcpListener, TcpOptions};
-use ringfence_testkit::ANY_PORT;
+use ringfence_testkit::{ANY_PORT, abstract_name};
 use std::cell::Cell;
 use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
 
 /// A listener, and the two ends of a connection to it.
 pub(super) struct Connection<F: Family, const ACCEPTS: bool> {
@@ -107,5 +108,64 @@ impl Row for StalledConnect {
         assert_eq!(self.listener.accept().await.unwrap().1, address(&self.in_the_way));
         let later = Tcp::connect(&self.listener.local_addr().unwrap()).await.unwrap();
         assert_eq!(self.listener.accept().await.unwrap().1, address(&later));
+    }
+}
+
+/// A race between an address that stalls and one that answers. A loser that stayed open would show
+/// in the count of descriptors.
+pub(super) struct ConnectToSeveral {
+    stalled: StalledConnect,
+    answering: Connect<Tcp>,
+}
+
+impl Row for ConnectToSeveral {
+    const NEEDS: Needs = Needs::Nothing;
+    const ANSWER_STANDS: bool = false;
+
+    async fn new() -> Self {
+        ConnectToSeveral { stalled: StalledConnect::new().await, answering: Connection::listen() }
+    }
+
+    async fn call(&self, _: Pool<'_>) -> io::Result<()> {
+        let addresses = [self.stalled.listener.local_addr()?, self.answering.address];
+        let client =
+            TcpOptions::new().stagger(std::time::Duration::ZERO).connect(addresses).await?;
+        self.answering.client.set(Some(client.into()));
+        Ok(())
+    }
+
+    async fn verify(self, pool: Pool<'_>, seen: Seen) {
+        self.answering.verify(pool, seen).await;
+        self.stalled.verify(pool, seen).await;
+    }
+}
+
+/// A connect that waits for room in a Unix listener's backlog.
+pub(super) struct CrowdedConnect {
+    listener: UnixListener,
+    _in_the_way: UnixStream,
+}
+
+impl Row for CrowdedConnect {
+    const ANSWER_STANDS: bool = false;
+
+    async fn new() -> Self {
+        let listener = UnixListener::bind_addr(&abstract_name()).unwrap();
+        socket2::SockRef::from(&listener).listen(0).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let _in_the_way = UnixStream::connect_addr(&listener.local_addr().unwrap()).unwrap();
+        CrowdedConnect { listener, _in_the_way }
+    }
+
+    async fn call(&self, _: Pool<'_>) -> io::Result<()> {
+        ringfence_net::UnixStream::connect_addr(&self.listener.local_addr()?).await.map(drop)
+    }
+
+    async fn oblige(&self, _: Pool<'_>) {
+        self.listener.accept().unwrap();
+    }
+
+    async fn verify(self, _: Pool<'_>, seen: Seen) {
+        assert_eq!(self.listener.accept().is_ok(), seen == Seen::Success, "G4");
     }
 }

@@ -68,3 +68,15 @@ file_row!(Write, |it, _| it.file.write_all_at(&FLOOD[..65_536], 0).await, |conte
     }
 });
 file_row!(Sync, |it, _| it.file.sync_data().await, |contents, _| contents == MESSAGE);
+file_row!(
+    Rename,
+    |it, _| {
+        fs::write(it.directory.join("draft"), b"new")?;
+        ringfence::fs::rename(it.directory.join("draft"), it.directory.join("file")).await
+    },
+    |contents, seen| match seen {
+        Seen::Success => contents == b"new",
+        Seen::Cancelled => contents == MESSAGE,
+        Seen::Nothing => contents == MESSAGE || contents == b"new",
+    }
+);
