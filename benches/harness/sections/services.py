@@ -61,13 +61,12 @@ def proxy(bench: Bench) -> None:
 def hello(bench: Bench) -> None:
     def entry(line: str, stack: ExitStack) -> Callable[[], Sample]:
         address = free_address()
-        command = bench.command(line.format(address), "--listen", address, "--idle-timeout", "5s")
+        command = bench.command(line, "--listen", address, "--idle-timeout", "5s")
         target = serve(stack, command, address)
         return bench.closed_loop(stack, *target, "--connections", 256, "--get", "/hello").ask
 
-    # The gateway wants an upstream, though `/hello` never calls one.
     entries = {
-        "ringfence": partial(entry, "gateway --cores 1 --upstream self=http://{}/hello"),
+        "ringfence": partial(entry, "gateway --cores 1"),
         "tokio": partial(entry, "on-tokio hello"),
     }
     samples = bench.interleave("hello", entries, rounds=9, slices=14)
