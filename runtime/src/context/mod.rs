@@ -33,6 +33,7 @@ pub(crate) struct Core {
     driver: RefCell<Option<Driver>>,
     mailroom: RefCell<Option<Mailroom>>,
     frame: Cell<Frame>,
+    running_deferred: Cell<bool>,
     /// Counts down with every poll. At 0 the driver gets a turn, though tasks are ready.
     pub(crate) polls_left: Cell<u32>,
     pub(crate) clock: Clock,
@@ -51,6 +52,7 @@ impl Core {
             watch: OnceCell::new(),
             tree: RefCell::new(Tree::new(driver.clock().clone(), waker_bits)),
             frame: Cell::new(Frame::new(NodeId::ROOT)),
+            running_deferred: Cell::new(false),
             polls_left: Cell::new(0),
             clock: driver.clock().clone(),
             arena: driver.arena().clone(),
@@ -124,6 +126,12 @@ impl Core {
 
     #[cold]
     fn run_deferred(&self) {
+        // What runs here often comes back to the tree. Only the outermost call drains the queue,
+        // or a mass cancel would take stack for every entry.
+        if self.running_deferred.replace(true) {
+            return;
+        }
+        let _done = OnDrop(|| self.running_deferred.set(false));
         let next = || self.tree.borrow_mut().deferred.pop_front();
         while let Some(deferred) = next() {
             match deferred {

@@ -130,6 +130,24 @@ fn a_job_cancelled_in_the_queue_never_starts_and_is_not_waited_for() {
 }
 
 #[test]
+fn twenty_thousand_queued_jobs_that_each_wake_a_task_when_dropped_are_cancelled_at_once() {
+    static ONE: ThreadPool = ThreadPool::new("one", 1);
+    on_real_backends(async || {
+        let jobs = scope("jobs").fail_fast(async |s| {
+            s.spawn("hog", ONE.run("hog", until_stopped));
+            for _ in 0..20_000 {
+                let (reply, mut answer) = ringfence::remote::oneshot::<()>();
+                s.spawn("job", ONE.run("job", |_| drop(reply)));
+                s.spawn("waiter", async move { Ok(answer.recv().await?) });
+            }
+            s.spawn("last", async { Ok(()) }).await?;
+            Err::<(), _>(io::Error::other("enough"))
+        });
+        assert_eq!(jobs.await.unwrap_err().failures().len(), 1);
+    });
+}
+
+#[test]
 fn a_pool_keeps_to_its_limit() {
     static THREE: ThreadPool = ThreadPool::new("three", 3);
     static RUNNING: AtomicUsize = AtomicUsize::new(0);
