@@ -15,7 +15,7 @@ macro_rules! stream_calls {
             /// [`unread`](Self::unread) there.
             ///
             /// # Errors
-            /// If half a send is [unsent](Self::take_unsent).
+            /// If half a send is [unsent](Self::take_unsent), or the connection was found reset.
             ///
             /// # Cancellation
             /// It is not refused. Dropping the future closes the socket.
@@ -104,8 +104,8 @@ macro_rules! stream_calls {
                 self.socket.take_unsent()
             }
 
-            /// Whether a send or a receive has ever been cancelled, refused or dropped while it
-            /// waited. No byte was lost, but an exchange may be half done, so a connection pool
+            /// Whether a send or a receive has ever been cancelled, refused or dropped before its
+            /// end. No byte was lost, but an exchange may be half done, so a connection pool
             /// should not reuse the stream.
             pub fn was_interrupted(&self) -> bool {
                 self.socket.was_interrupted()

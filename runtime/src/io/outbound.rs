@@ -190,7 +190,7 @@ impl Future for Sending<'_, '_> {
 impl Drop for Sending<'_, '_> {
     #[inline]
     fn drop(&mut self) {
-        if matches!(self.stage, Stage::Queued(_) | Stage::InFlight(_)) {
+        if !matches!(self.stage, Stage::Ended) {
             self.socket.interrupted.set(true);
         }
     }

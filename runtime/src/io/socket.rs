@@ -48,7 +48,10 @@ impl Sink for Shared {
 
     fn ended(&self, request: Request, result: i32) {
         match request {
-            Request::Send { rest, begun, .. } => self.outbound.ended(rest, begun),
+            Request::Send { rest, begun, .. } => {
+                self.inbound.note_if_broken(result);
+                self.outbound.ended(rest, begun)
+            }
             request => self.inbound.ended(request, result),
         }
     }
@@ -98,6 +101,7 @@ impl Socket {
     ///
     /// # Errors
     /// If half a send is [unsent](Self::take_unsent), or a future that uses the socket was forgotten.
+    /// Also if the connection was found reset, which the next owner would take for a clean end.
     ///
     /// # Cancellation
     /// It is not refused: the wait is short, and is shielded. Dropping the future closes the socket.
@@ -111,6 +115,7 @@ impl Socket {
             };
             shield("into_parts", Duration::from_secs(10), quiet).await?;
         }
+        shared.inbound.check_unbroken()?;
         shared.outbound.unsent.check()?;
         let (unread, connections) = shared.inbound.drain();
         let handle = Rc::into_inner(shared).and_then(|shared| Rc::into_inner(shared.handle));
@@ -185,8 +190,17 @@ impl Socket {
         }
     }
 
-    /// Whether a send or a receive on it has ever been cancelled, refused or dropped while it
-    /// waited. No byte was lost, but an exchange may be half done, so a pool should not reuse it.
+    /// How much of what was sent the peer has yet to acknowledge (`SIOCOUTQ`). While this changes,
+    /// the peer is reading. `None` if the socket cannot say, as in the simulator.
+    pub fn send_backlog(&self) -> Option<usize> {
+        let mut backlog: libc::c_int = 0;
+        // SAFETY: this request writes one `int`, and the descriptor is open or -1.
+        let result = unsafe { libc::ioctl(self.0.handle.raw(), libc::TIOCOUTQ, &raw mut backlog) };
+        usize::try_from(backlog).ok().filter(|_| result == 0)
+    }
+
+    /// Whether a send or a receive on it has ever been cancelled, refused or dropped before its
+    /// end. No byte was lost, but an exchange may be half done, so a pool should not reuse it.
     pub fn was_interrupted(&self) -> bool {
         self.0.interrupted.get()
     }

@@ -15,6 +15,7 @@ use crate::waitlist::WaitList;
 use socket2::SockAddr;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::io;
 
 enum Arrival {
     Bytes(Chunk),
@@ -65,6 +66,8 @@ pub(super) struct Inbound {
     op: Cell<Option<NodeId>>,
     /// Calls that wait while another holds that operation, or while it is stopping.
     others: WaitList,
+    /// The error number with which the connection broke.
+    broken: Cell<Option<i32>>,
 }
 
 impl Inbound {
@@ -76,16 +79,33 @@ impl Inbound {
 
     pub(super) fn ended(&self, request: Request, result: i32) {
         self.op.set(None);
+        if let Request::Recv { .. } = request {
+            self.note_if_broken(result);
+        }
         let arrival = match request {
             _ if result == -libc::ECANCELED => None,
             _ if result < 0 => Some(Arrival::Failed(-result)),
             Request::Accept { peer, .. } => {
                 peer.accepted.map(|accepted| Arrival::Connection(Box::new(accepted)))
             }
-            _ => (result == 0).then_some(Arrival::End),
+            _ => (result == 0).then(|| self.broken.get().map_or(Arrival::End, Arrival::Failed)),
         };
         arrival.into_iter().for_each(|arrival| self.queue.borrow_mut().push(arrival));
         self.others.wake_all();
+    }
+
+    /// The kernel tells of a broken connection once, perhaps to a send. To every later receive it
+    /// looks like a clean end. `EPIPE` is not among these: it follows the peer's own clean end.
+    #[inline]
+    pub(super) fn note_if_broken(&self, result: i32) {
+        use libc::{ECONNABORTED, ECONNRESET, EHOSTUNREACH, ENETUNREACH, ETIMEDOUT};
+        if matches!(-result, ECONNRESET | ECONNABORTED | ETIMEDOUT | EHOSTUNREACH | ENETUNREACH) {
+            self.broken.set(Some(-result));
+        }
+    }
+
+    pub(super) fn check_unbroken(&self) -> io::Result<()> {
+        self.broken.get().map_or(Ok(()), |number| Err(io::Error::from_raw_os_error(number)))
     }
 
     pub(super) fn stop(&self, core: &Core) {

@@ -34,8 +34,10 @@ pub(super) trait Intake: Unpin {
 }
 
 enum Waiting<'a> {
-    /// Not admitted yet, or finished.
+    /// Not admitted yet, or between two waits.
     No,
+    /// It has returned the socket's own answer.
+    Answered,
     ForKernel(Op),
     /// For room in the pool, or for another call's operation. Rare, so boxed.
     Otherwise(Pin<Box<dyn Future<Output = Result<(), Cancelled>> + 'a>>),
@@ -63,7 +65,7 @@ impl<'a, I: Intake> Receive<'a, I> {
     fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
         let is_ready = self.is_ready();
         match &mut self.waiting {
-            Waiting::No => return self.socket.core().admit(cx),
+            Waiting::No | Waiting::Answered => return self.socket.core().admit(cx),
             Waiting::ForKernel(_) if is_ready => {}
             Waiting::ForKernel(op) => {
                 ready!(op.poll_end(cx));
@@ -110,6 +112,7 @@ impl<'a, I: Intake> Receive<'a, I> {
         loop {
             ready!(self.poll_wait(cx))?;
             if self.is_ready() && self.intake.pool().is_none_or(|pool| pool.share.has_room(1)) {
+                self.waiting = Waiting::Answered;
                 return Poll::Ready(Ok(self
                     .intake
                     .take(&mut self.socket.inbound.queue.borrow_mut())));
@@ -151,7 +154,8 @@ impl<I: Intake> Future for Receive<'_, I> {
 impl<I> Drop for Receive<'_, I> {
     #[inline]
     fn drop(&mut self) {
-        if !matches!(self.waiting, Waiting::No) {
+        // Even one that was never polled: a timeout in a cancelled scope refuses before that.
+        if !matches!(self.waiting, Waiting::Answered) {
             self.socket.interrupted.set(true);
         }
     }
