@@ -2,8 +2,9 @@
 
 use ringfence::buf::Pool;
 use ringfence::io::Socket;
-use ringfence::scope;
-use ringfence::time::{Idle, idle_timeout};
+use ringfence::time::{Idle, idle_timeout, sleep};
+use ringfence::{Cancelled, scope};
+use socket2::SockRef;
 use std::error::Error;
 use std::net::Shutdown;
 use std::time::Duration;
@@ -51,7 +52,11 @@ impl From<CopyError> for io::Error {
 ///
 /// The end of one direction is passed on as a half-close, and the other goes on. An error in either
 /// stops both, and so does a time of `idle` with no traffic in either. A side that does not read
-/// slows the other down: each direction holds one buffer.
+/// slows the other down: each direction holds one buffer. A side that is slowly reading what has
+/// piled up for it counts as traffic, which is looked for four times in each `idle`.
+///
+/// If a connection fails, both are set to reset when they are dropped, so that the other peer cannot
+/// take half a message for the whole.
 ///
 /// # Cancellation
 /// Both directions have stopped when this returns, and the counts in the error are exact. A buffer
@@ -62,17 +67,24 @@ pub async fn copy_both_ways(
     pool: Pool<'_>,
     idle: Duration,
 ) -> Result<Copied, CopyError> {
-    let (a, b) = (a.as_ref(), b.as_ref());
+    let (a, b, idle_limit) = (a.as_ref(), b.as_ref(), idle);
     let (a_before, b_before) = (a.bytes_sent(), b.bytes_sent());
-    let result = idle_timeout(idle, async |idle| {
+    let result = idle_timeout(idle_limit, async |idle| {
         let both = scope("copy").fail_fast(async |s| {
             s.spawn("a to b", relay(a, b, pool, idle));
             s.spawn("b to a", relay(b, a, pool, idle));
+            s.spawn_background("backlogs", watch_backlogs([a, b], idle_limit / 4, idle));
             Ok(())
         });
         both.await.map_err(|error| error.into_cause())
     })
     .await;
+    if result.as_ref().is_err_and(|error| Cancelled::from_io(error).is_none()) {
+        for fd in [a, b].into_iter().filter_map(Socket::fd) {
+            // The error that stopped the copy matters more than one from here.
+            let _ = SockRef::from(&fd).set_linger(Some(Duration::ZERO));
+        }
+    }
     let copied = Copied { a_to_b: b.bytes_sent() - b_before, b_to_a: a.bytes_sent() - a_before };
     result.map(|()| copied).map_err(|error| CopyError { error, copied })
 }
@@ -85,4 +97,23 @@ async fn relay(from: &Socket, to: &Socket, pool: Pool<'_>, idle: &Idle) -> io::R
     }
     idle.reset();
     to.shutdown(Shutdown::Write).await
+}
+
+/// Counts a backlog that moves as traffic. The kernel resumes a send only when a third of its buffer
+/// is free, which can be megabytes, and says nothing at all of the last bytes draining.
+async fn watch_backlogs(sockets: [&Socket; 2], period: Duration, idle: &Idle) -> io::Result<()> {
+    let mut seen = sockets.map(|socket| (socket.bytes_sent(), 0));
+    loop {
+        sleep(period).await?;
+        for (socket, seen) in sockets.iter().zip(&mut seen) {
+            // A connection with nothing on its way costs no system call.
+            if *seen != (socket.bytes_sent(), 0) {
+                let current = (socket.bytes_sent(), socket.send_backlog().unwrap_or(0));
+                if seen.1 > 0 && current != *seen {
+                    idle.reset();
+                }
+                *seen = current;
+            }
+        }
+    }
 }
