@@ -11,13 +11,14 @@ pub enum ReportKind {
     IgnoredCancellation,
     /// A scope was started, and neither finished nor dropped by the end of `block_on`.
     ForgottenScope,
-    /// A `defer` could not run, because its scope was dropped or was already cleaning up.
+    /// A `defer` could not run to its end, because its scope was dropped or was already cleaning up.
     SkippedCleanup,
     /// A `shield` or a `defer` was stopped at the end of its grace period.
     Overrun,
-    /// A panic could not resume in the parent, because another was already on its way there.
+    /// A panic could not resume in the parent, because another was already on its way there, or
+    /// because its scope was dropped.
     Panic,
-    /// A task's error could not be returned, because its scope resumed a panic.
+    /// A task's error could not be returned, because its scope resumed a panic or was dropped.
     LostError,
     /// Work on another thread panicked, and its future had been dropped.
     UnclaimedPanic,
@@ -69,8 +70,8 @@ impl fmt::Display for Report {
             ReportKind::ForgottenScope => "was started but never finished or dropped",
             ReportKind::SkippedCleanup => "is cleanup that could not run",
             ReportKind::Overrun => "overran its grace period and was stopped",
-            ReportKind::Panic => "panicked during another panic",
-            ReportKind::LostError => "failed in a scope that resumed a panic",
+            ReportKind::Panic => "panicked, and the panic could not resume in the parent",
+            ReportKind::LostError => "failed in a scope that panicked or was dropped",
             ReportKind::UnclaimedPanic => "panicked with nobody waiting for it",
             ReportKind::Stall => "is blocking its core",
             ReportKind::Abandoned => "was still running at shutdown and was abandoned",

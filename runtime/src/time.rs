@@ -70,7 +70,8 @@ fn sleep_to(deadline: impl Fn(&Core, Tick) -> Tick) -> impl Future<Output = Resu
 ///
 /// # Cancellation
 /// Fails if a wait inside was cut short, whatever `future` returned. An operation that completed
-/// in a race with the deadline is not cut short: its result is returned.
+/// in a race with the deadline is not cut short: its result is returned. So is the error of
+/// `future` if a scope inside it had failures of its own.
 #[inline]
 pub fn timeout<T, E: From<Cancelled>>(
     budget: Duration,
@@ -146,7 +147,7 @@ impl<T, E: From<Cancelled>, F: Future<Output = Result<T, E>>> Future for Flatten
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T, E>> {
-        self.project().bounded.poll(cx).map(|result| result?)
+        self.project().bounded.poll_with(cx, Result::is_err).map(|result| result?)
     }
 }
 

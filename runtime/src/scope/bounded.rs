@@ -66,6 +66,19 @@ impl<F: Future> Future for Bounded<F> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_with(cx, |_| false)
+    }
+}
+
+impl<F: Future> Bounded<F> {
+    /// Polls it. An output that `is_error` stands, though the future was cut short, if a scope inside
+    /// had failures: `Cancelled` in its place would lose them (G7).
+    #[inline]
+    pub(crate) fn poll_with(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        is_error: impl Fn(&F::Output) -> bool,
+    ) -> Poll<Result<F::Output, Cancelled>> {
         let mut this = self.project();
         if let State::Fresh(name, limit, duration) = *this.state {
             *this.state = State::Open(ready!(open(name, limit, duration, cx))?);
@@ -95,12 +108,13 @@ impl<F: Future> Future for Bounded<F> {
         ready!(region.poll_join(cx));
         region.finish();
         let cut = core.peek(|tree| tree[id].cut).then(|| cut_short(region));
+        let blamed = cut.is_some() && core.peek(|tree| tree[id].is_blamed());
         *this.state = State::Closed;
         let StageProjection::Joining { output } = this.stage.project() else {
             unreachable!("the future has ended")
         };
         Poll::Ready(
-            cut.map_or_else(
+            cut.filter(|_| !(blamed && output.as_ref().is_some_and(is_error))).map_or_else(
                 || Ok(output.take().expect("only a cancellation drops the future")),
                 Err,
             ),
@@ -134,11 +148,8 @@ fn open_shield(
     cx: &Context<'_>,
 ) -> Poll<Result<Region, Cancelled>> {
     let parent = core.node();
-    // One shield after another would ignore a cancellation for ever, so each uses up patience.
     let exempt = limit == Limit::Cleanup
-        || core.tree(|tree| {
-            tree[parent].cause.is_some() && (tree[parent].busy > 0 || tree.strike(parent))
-        });
+        || core.tree(|tree| tree[parent].cause.is_some() && tree.grant_shield(parent));
     if !exempt {
         ready!(core.admit(cx))?;
     }

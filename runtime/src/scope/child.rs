@@ -97,12 +97,15 @@ pub struct Task<'s, T> {
     roster: &'s Roster,
     child: Rc<dyn Joinable<T> + 's>,
     wait: Option<Wait>,
+    /// The scope was not open, so the child never started.
+    refused: bool,
 }
 
 impl<'s, T: 's> Task<'s, T> {
     #[inline]
     pub(super) fn new<F: 's>(roster: &'s Roster, child: Rc<Child<T, F>>) -> Task<'s, T> {
-        Task { roster, child, wait: None }
+        let refused = child.status.node.get().is_none();
+        Task { roster, child, wait: None, refused }
     }
 }
 
@@ -126,9 +129,14 @@ impl<T> Future for Task<'_, T> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Task { roster, child, wait } = self.get_mut();
+        let Task { roster, child, wait, refused } = self.get_mut();
         let (core, status) = (&roster.region.core, child.status());
         if status.node.get().is_none() {
+            if *refused {
+                // A refusal like any other, or a loop that spawns again would never yield (G8).
+                core.assert_current();
+                ready!(core.admit(cx))?;
+            }
             drop(wait.take());
             let outcome =
                 status.outcome.take().expect("a task was polled after it had yielded its outcome");

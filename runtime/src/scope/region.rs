@@ -27,7 +27,7 @@ impl Region {
         deadline: Tick,
     ) -> Result<Region, Cancelled> {
         let id = core.tree(|tree| {
-            if tree.is_too_deep(core.node()) {
+            if tree.is_too_deep(core.node(), kind) {
                 return Err(Cancelled::new(Reason::Nesting, name));
             }
             let id = tree.insert(core.node(), kind, name);

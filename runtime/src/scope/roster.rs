@@ -82,13 +82,13 @@ impl Roster {
             Phase::Closed => false,
         };
         let node = core.tree(|tree| {
+            if tree[*id].cause.is_some() && self.phase.get() != Phase::Closed {
+                return Err(tree.cut(*id).expect("it is cancelled"));
+            }
             if !open {
                 return Err(tree[*id]
                     .cancelled()
                     .unwrap_or(Cancelled::new(Reason::Request, tree[*id].name)));
-            }
-            if tree[*id].cause.is_some() {
-                return Err(tree.cut(*id).expect("it is cancelled"));
             }
             let node = tree.insert(*id, Kind::Task, name);
             tree[node].key = key as u32;

@@ -3,10 +3,11 @@
 use super::cleanup::Deferred;
 use super::roster::{Phase, Role};
 use super::{Bounded, Limit, Scope};
-use crate::context::Core;
+use crate::context::{Core, OnDrop};
 use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason, ScopeError};
 use crate::report::ReportKind;
 use crate::tree::{NodeId, NodeRef, Run};
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
@@ -220,7 +221,14 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         let (core, id, scope) = (self.core(), self.id(), self.scope);
         let region = &scope.roster.region;
         let next_deferred = || scope.cleanup.borrow_mut().deferred.pop();
+        let running = Cell::new(None);
+        let _if_dropped = OnDrop(|| {
+            if let Some(name) = running.get() {
+                core.report(ReportKind::SkippedCleanup, id, Some(name), None);
+            }
+        });
         while let Some(Deferred { name, grace, future }) = next_deferred() {
+            running.set(Some(name));
             let mut bounded = pin!(Some(Bounded::new(name, Limit::Cleanup, grace, future)));
             let ending = poll_fn(|cx| {
                 core.assert_current();
@@ -229,6 +237,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
                     .map_or_else(|panic| Poll::Ready(Err(panic)), |polled| polled.map(Ok))
             })
             .await;
+            running.set(None);
             let fault = match ending {
                 Ok(Ok(Ok(()))) => None,
                 Ok(Ok(Err(error))) => Some(Fault::Error(error)),
@@ -280,14 +289,10 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             core.tree(|tree| tree.count_error(id, "panic", causes.failures.len()));
             let mut first = None;
             for failure in causes.failures.into_iter().chain(causes.cleanup) {
-                let name = Some(failure.task());
+                let name = failure.task();
                 match failure.into_fault() {
                     Fault::Panic(panic) if first.is_none() => first = Some(panic),
-                    Fault::Panic(panic) => {
-                        core.report(ReportKind::Panic, id, name, Some(panic.message()))
-                    }
-                    Fault::Error(_) => core.report(ReportKind::LostError, id, name, None),
-                    Fault::Overrun(_) => {}
+                    fault => self.report_lost(name, &fault),
                 }
             }
             first.expect("there is a panic").resume();
@@ -314,6 +319,16 @@ impl<'s, T, E, P> Runner<'s, '_, T, E, P> {
     #[inline]
     fn id(&self) -> NodeId {
         self.scope.roster.region.id
+    }
+
+    /// Reports a failure that cannot be returned. An overrun was reported when it happened.
+    fn report_lost(&self, name: &'static str, fault: &Fault<E>) {
+        let (kind, detail) = match fault {
+            Fault::Panic(panic) => (ReportKind::Panic, Some(panic.message())),
+            Fault::Error(_) => (ReportKind::LostError, None),
+            Fault::Overrun(_) => return,
+        };
+        self.core().report(kind, self.id(), Some(name), detail);
     }
 
     fn drop_owned(&self) -> Vec<Panic> {
@@ -346,6 +361,9 @@ impl<'s, T, E, P> Runner<'s, '_, T, E, P> {
         );
         panics.extend(self.drop_owned());
 
+        for failure in self.causes.iter().flat_map(|all| all.failures.iter().chain(&all.cleanup)) {
+            self.report_lost(failure.task(), failure.fault());
+        }
         skipped
             .into_iter()
             .for_each(|name| core.report(ReportKind::SkippedCleanup, id, Some(name), None));

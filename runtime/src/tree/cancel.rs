@@ -1,6 +1,6 @@
 //! Cancelling a subtree, and knowing when its work has stopped.
 
-use super::node::Cause;
+use super::node::{Cause, Told};
 use super::{Count, Kind, NodeId, NodeRef, Notify, Tree, Work};
 use crate::error::{Cancelled, Reason};
 use std::mem;
@@ -144,13 +144,18 @@ impl Tree {
     /// same cancellation reached on the way up (G6).
     pub(crate) fn cut(&mut self, id: NodeId) -> Option<Cancelled> {
         let cause = self[id].cause.clone()?;
-        let mut next = Some(id);
+        let (mut next, mut from_a_child) = (Some(id), false);
         while let Some(node) = next.map(|id| &mut self[id]) {
-            if node.cut || !node.cause.as_ref().is_some_and(|own| Rc::ptr_eq(own, &cause)) {
+            if !node.cause.as_ref().is_some_and(|own| Rc::ptr_eq(own, &cause)) {
                 break;
             }
-            node.cut = true;
-            next = node.parent;
+            if node.told == Told::No && !from_a_child {
+                node.told = Told::Yes;
+            }
+            if mem::replace(&mut node.cut, true) {
+                break;
+            }
+            (next, from_a_child) = (node.parent, node.kind == Kind::Task);
         }
         Some(cause.cancelled)
     }
@@ -159,21 +164,31 @@ impl Tree {
     pub(crate) fn blame(&mut self, id: NodeId) {
         let mut next = Some(id);
         while let Some(node) = next.map(|id| &mut self[id]).filter(|node| node.cause.is_some()) {
-            node.blamed = true;
+            node.told = Told::Blamed;
             next = node.parent.filter(|_| !matches!(node.kind, Kind::Task | Kind::Scope));
         }
     }
 
     /// Uses up some of a cancelled node's patience. Returns false when there is none left.
-    pub(crate) fn strike(&mut self, id: NodeId) -> bool {
+    fn strike(&mut self, id: NodeId) -> bool {
         let node = &mut self[id];
         node.strikes = node.strikes.saturating_add(1);
         node.strikes < PATIENCE
     }
 
+    /// Whether a cancelled node may open another shield. One after another would ignore the
+    /// cancellation for ever, so each costs a strike, but those that start side by side share one.
+    pub(crate) fn grant_shield(&mut self, id: NodeId) -> bool {
+        let paid = self[id].extra.as_ref().is_some_and(|extra| extra.shielding);
+        let granted = (paid && self[id].busy > 0) || self.strike(id);
+        self[id].extra.get_or_insert_default().shielding = granted;
+        granted
+    }
+
     /// Judges a cancelled node whose future returned `Pending` (G8). `swallowing` says that it was
     /// made to yield, and `inner` that a cancelled scope or task inside it has yet to end.
     pub(crate) fn judge(&mut self, id: NodeId, swallowing: bool, inner: bool) -> Verdict {
+        self[id].extra.iter_mut().for_each(|extra| extra.shielding = false);
         let verdict = if swallowing {
             if self.strike(id) { Verdict::Keep } else { Verdict::DropAndReport }
         } else if inner || self[id].busy > 0 {

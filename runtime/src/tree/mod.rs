@@ -97,8 +97,9 @@ impl Tree {
         NodeId::from_index(index)
     }
 
-    pub(crate) fn is_too_deep(&self, parent: NodeId) -> bool {
-        self[parent].depth >= MAX_DEPTH
+    /// A shield may go one further, so that the deepest scope can still clean up.
+    pub(crate) fn is_too_deep(&self, parent: NodeId, kind: Kind) -> bool {
+        self[parent].depth >= MAX_DEPTH + u16::from(kind == Kind::Shield)
     }
 
     /// Removes a node. Whatever still lives beneath it passes to its parent.

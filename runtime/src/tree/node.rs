@@ -92,6 +92,16 @@ pub(crate) enum Work {
     Done(i32),
 }
 
+/// Whether an error from a node is only the echo of its cancellation (G7).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Told {
+    /// Its own code has not been cut short, though that of a child may have been.
+    No,
+    Yes,
+    /// A scope inside it had failures, so the error is more than an echo in any case.
+    Blamed,
+}
+
 /// One cancellation, shared by all the nodes that it reached.
 pub(crate) struct Cause {
     pub(crate) cancelled: Cancelled,
@@ -124,6 +134,8 @@ pub(crate) struct Extra {
     pub(crate) trace: Option<TraceId>,
     /// The true parent, on another core.
     pub(crate) remote_parent: Option<TaskId>,
+    /// A shield has cost this cancelled node a strike in the poll in progress.
+    pub(super) shielding: bool,
 }
 
 /// Two cache lines.
@@ -159,8 +171,7 @@ pub(crate) struct Node {
     pub(crate) cause: Option<Rc<Cause>>,
     /// The cancellation cut a wait short or dropped a task, here or beneath (G6).
     pub(crate) cut: bool,
-    /// An inner scope had failures, so an error from here is more than the cancellation's echo.
-    pub(crate) blamed: bool,
+    pub(super) told: Told,
     /// Polls that it has been granted while it ignored its cancellation (G8).
     pub(super) strikes: u8,
 
@@ -202,7 +213,7 @@ impl Node {
             deadline: Tick::NEVER,
             cause: None,
             cut: false,
-            blamed: false,
+            told: Told::No,
             strikes: 0,
             work: Work::None,
             held: false,
@@ -231,7 +242,11 @@ impl Node {
     /// Whether its cancellation has been passed on to its code.
     #[inline]
     pub(crate) fn was_told(&self) -> bool {
-        self.cut && !self.blamed
+        self.told == Told::Yes
+    }
+
+    pub(crate) fn is_blamed(&self) -> bool {
+        self.told == Told::Blamed
     }
 
     pub(super) fn grace(&self) -> Duration {
