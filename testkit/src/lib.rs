@@ -7,6 +7,7 @@ mod polls;
 mod pools;
 mod scratch;
 mod seccomp;
+mod streams;
 
 pub use backends::*;
 pub use fixtures::*;
@@ -15,6 +16,7 @@ pub use polls::*;
 pub use pools::*;
 pub use scratch::*;
 pub use seccomp::*;
+pub use streams::*;
 
 // The manual's Rust blocks run as doctests here, where the simulator and both crates are at hand.
 #[cfg(doctest)]

@@ -1,6 +1,7 @@
 //! The contract of `ringfence-net`.
 
 mod connect;
+mod copy;
 mod datagram;
 mod serve;
 mod tcp;

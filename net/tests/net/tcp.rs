@@ -1,33 +1,272 @@
+//! TCP: addresses, options, and the contract of a stream.
+
 use ringfence::observe::stats;
 use ringfence::scope;
 use ringfence::time::timeout;
-use ringfence_net::SharedPort;
+use ringfence_net::{SharedPort, TcpListener, TcpOptions, TcpStream};
 use ringfence_testkit::*;
-use std::io::{self, ErrorKind};
-use std::net::Shutdown;
+use socket2::SockRef;
+use std::cell::RefCell;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{self, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::pin::pin;
+use std::time::Duration;
+
+/// Closes a connection with a reset.
+pub(crate) fn reset(stream: net::TcpStream) {
+    SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
+}
+
+async fn check_addresses(any_port: SocketAddr) {
+    let listener = TcpListener::bind(any_port).unwrap();
+    let address = listener.local_addr().unwrap();
+    let client = TcpStream::connect(address).await.unwrap();
+    let (server, peer) = listener.accept().await.unwrap();
+    assert_eq!([client.peer_addr().unwrap(), server.local_addr().unwrap()], [address; 2]);
+    assert_eq!([client.local_addr().unwrap(), server.peer_addr().unwrap()], [peer; 2]);
+    assert_eq!((peer.ip(), address.ip()), (any_port.ip(), any_port.ip()));
+    assert_eq!(TcpListener::bind(address).unwrap_err().kind(), ErrorKind::AddrInUse);
+}
 
 #[test]
-fn a_timed_out_recv_has_left_the_kernel_and_the_stream_goes_on() {
+fn both_ends_agree_on_their_addresses_over_ipv4() {
+    on_every_backend(async || check_addresses(ANY_PORT).await);
+}
+
+#[test]
+fn both_ends_agree_on_their_addresses_over_ipv6() {
+    let any_port = SocketAddr::from((Ipv6Addr::LOCALHOST, 0));
+    if net::TcpListener::bind(any_port).is_err() {
+        return skip("this machine has no IPv6 loopback");
+    }
+    on_every_backend(async || check_addresses(any_port).await);
+    let listener = TcpOptions::new().only_v6(true).bind(any_port).unwrap();
+    assert!(SockRef::from(&listener.as_ref().fd().unwrap()).only_v6().unwrap());
+}
+
+#[test]
+fn options_reach_the_connecting_and_the_accepted_socket() {
+    on_real_backends(async || {
+        let options = TcpOptions::new().nodelay(true).keepalive(Duration::MAX).backlog(1);
+        let options = options.send_buffer_size(20_000).recv_buffer_size(30_000);
+        let listener = options.bind(ANY_PORT).unwrap();
+        let source = Ipv4Addr::new(127, 0, 0, 2);
+        let options = options.source((source, 0).into());
+        let client = options.connect(listener.local_addr().unwrap()).await.unwrap();
+        let (server, peer) = listener.accept().await.unwrap();
+        assert_eq!(peer.ip(), source);
+        for stream in [client, server] {
+            let fd = stream.as_ref().fd().unwrap();
+            let set = SockRef::from(&fd);
+            assert!(set.tcp_nodelay().unwrap() && set.keepalive().unwrap());
+            assert_eq!(set.tcp_keepalive_time().unwrap().as_secs(), 32_767);
+            // The kernel doubles both.
+            assert_eq!(set.send_buffer_size().unwrap(), 40_000);
+            assert_eq!(set.recv_buffer_size().unwrap(), 60_000);
+            stream.set_nodelay(false).unwrap();
+            assert!(!set.tcp_nodelay().unwrap());
+        }
+    });
+}
+
+#[test]
+fn a_shared_port_spreads_connections_and_refuses_a_second_server() {
+    on_real_backends(async || {
+        let port = SharedPort::bind(ANY_PORT).unwrap();
+        let address = port.local_addr();
+        assert_eq!(SharedPort::bind(address).unwrap_err().kind(), ErrorKind::AddrInUse);
+        let listeners = [(); 2].map(|()| port.listener().unwrap());
+        assert_eq!(SharedPort::bind(address).unwrap_err().kind(), ErrorKind::AddrInUse);
+        assert_eq!(TcpListener::bind(address).unwrap_err().kind(), ErrorKind::AddrInUse);
+        let _clients = [(); 64].map(|()| net::TcpStream::connect(address).unwrap());
+        for listener in listeners {
+            timeout(LONG, listener.accept()).await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_timed_out_recv_has_left_the_kernel_and_a_half_closed_stream_goes_on() {
     on_every_backend(async || {
         let (client, server) = pair().await;
-        let exchange = scope("exchange").fail_fast(async |s| -> io::Result<()> {
-            let error = timeout(SHORT, server.recv(s.pool())).await.unwrap_err();
+        with_pool(async |pool| {
+            let error = timeout(SHORT, server.recv(pool)).await.unwrap_err();
             assert_eq!((error.kind(), stats().operations), (ErrorKind::TimedOut, 0));
-            s.spawn("client", async {
-                client.send_vectored(["he", "llo"]).await?;
-                client.shutdown(Shutdown::Write).await
-            });
-            assert_eq!(&*server.read_exact(s.pool(), 5).await?, b"hello");
-            assert!(server.recv(s.pool()).await?.is_none());
+            client.send_all("request").await?;
+            client.shutdown(Shutdown::Write).await?;
+            assert_eq!(client.send_all("more").await.unwrap_err().kind(), ErrorKind::BrokenPipe);
+            assert_eq!(recv_to_end(&server, pool).await?, b"request");
+            assert!(server.recv(pool).await?.is_none(), "the end stays");
+            server.send_all("reply").await?;
+            assert_eq!(&*client.read_exact(pool, 5).await?, b"reply");
             Ok(())
+        })
+        .await;
+    });
+}
+
+#[test]
+fn read_exact_cuts_frames_of_any_size_and_keeps_a_short_last_one() {
+    const FRAMES: [usize; 7] = [0, 1, 16_383, 16_384, 16_385, 100_000, 3];
+    on_every_backend(async || {
+        let (client, server) = narrow_pair().await;
+        let sent = patterned(FRAMES.iter().sum::<usize>() + 5);
+        let exchange = scope("exchange").fail_fast(async |s| {
+            s.spawn("send", client.send_all(sent.clone()));
+            let mut rest = &sent[..];
+            for len in FRAMES {
+                assert!(
+                    *server.read_exact(s.pool(), len).await? == *rest.split_off(..len).unwrap()
+                );
+            }
+            client.shutdown(Shutdown::Write).await?;
+            let short = server.read_exact(s.pool(), usize::MAX).await.unwrap_err();
+            assert_eq!(short.kind(), ErrorKind::UnexpectedEof);
+            server.unread(b"<");
+            assert_eq!(recv_to_end(&server, s.pool()).await?, [b"<", rest].concat());
+            io::Result::Ok(())
         });
         exchange.await.unwrap();
     });
 }
 
 #[test]
-fn a_second_server_on_a_shared_port_is_refused() {
-    let port = SharedPort::bind(ANY_PORT).unwrap();
-    let _listeners = [port.listener().unwrap(), port.listener().unwrap()];
-    assert_eq!(SharedPort::bind(port.local_addr()).unwrap_err().kind(), ErrorKind::AddrInUse);
+fn a_vectored_send_takes_thousands_of_parts_and_its_unsent_rest_can_be_resumed() {
+    on_every_backend(async || {
+        let ((client, server), whole) = (narrow_pair().await, patterned(TOO_MUCH));
+        let parts = whole.chunks(300).flat_map(|part| [part.to_vec(), Vec::new()]);
+        let mut send = Box::pin(client.send_vectored(parts));
+        assert!(poll_once(send.as_mut()).await.is_pending());
+        wait_until(|| client.bytes_sent() > 0).await;
+        drop(send);
+        wait_until(|| stats().operations == 0).await;
+        let rest = client.take_unsent().unwrap();
+        assert_eq!(
+            (rest.len() + client.bytes_sent() as usize, client.take_unsent()),
+            (TOO_MUCH, None)
+        );
+        let exchange = scope("exchange").fail_fast(async |s| {
+            let received = s.spawn("recv", recv_to_end(&server, s.pool()));
+            client.send_vectored(Vec::<Vec<u8>>::new()).await?;
+            client.send_vectored(rest.chunks(100).map(<[u8]>::to_vec)).await?;
+            client.shutdown(Shutdown::Write).await?;
+            Ok(received.await?)
+        });
+        assert!(exchange.await.unwrap() == whole);
+    });
+}
+
+#[test]
+fn concurrent_senders_and_receivers_share_a_stream_frame_by_frame() {
+    const FRAME: usize = 5_000;
+    on_every_backend(async || {
+        let ((client, server), seen) = (&narrow_pair().await, &RefCell::new(Vec::new()));
+        let exchange = scope("exchange").timeout(LONG).fail_fast(async |s| {
+            for task in 0..4u8 {
+                s.spawn("sender", async move {
+                    for frame in 0..10 {
+                        client.send_all(vec![task * 10 + frame; FRAME]).await?;
+                    }
+                    io::Result::Ok(())
+                });
+                s.spawn("receiver", async move {
+                    for _ in 0..10 {
+                        let frame = server.read_exact(s.pool(), FRAME).await?;
+                        assert!(*frame == [frame[0]; FRAME]);
+                        seen.borrow_mut().push(frame[0]);
+                    }
+                    Ok(())
+                });
+            }
+            Ok(())
+        });
+        exchange.await.unwrap();
+        seen.borrow_mut().sort_unstable();
+        assert_eq!(seen.take(), Vec::from_iter(0..40));
+    });
+}
+
+#[test]
+fn a_stream_was_interrupted_by_any_call_that_did_not_reach_its_end() {
+    on_every_backend(async || {
+        for how in ["timed out", "dropped", "recv refused", "send refused"] {
+            let (client, server) = pair().await;
+            with_pool(async |pool| {
+                client.send_all("x").await?;
+                timeout(LONG, server.recv(pool)).await?;
+                assert!(!client.was_interrupted() && !server.was_interrupted());
+                match how {
+                    "timed out" => assert!(timeout(SHORT, server.recv(pool)).await.is_err()),
+                    "dropped" => assert!(poll_once(pin!(server.recv(pool))).await.is_pending()),
+                    "recv refused" => {
+                        assert!(timeout(Duration::ZERO, server.recv(pool)).await.is_err())
+                    }
+                    _ => assert!(timeout(Duration::ZERO, server.send_all("x")).await.is_err()),
+                }
+                Ok(())
+            })
+            .await;
+            assert!(server.was_interrupted(), "{how}");
+        }
+    });
+}
+
+#[test]
+fn a_stream_goes_to_std_and_back_with_its_unread_bytes() {
+    on_real_backends(async || {
+        let (mut client, server) = pair_with_std().await;
+        with_pool(async |pool| {
+            client.write_all(b"one two ")?;
+            assert_eq!(&*server.read_exact(pool, 4).await?, b"one ");
+            let (mut blocking, unread) = server.into_std().await?;
+            assert_eq!((&*unread, SockRef::from(&blocking).nonblocking()?), (&b"two "[..], false));
+            client.write_all(b"-three")?;
+            blocking.read_exact(&mut [0])?;
+            client.shutdown(Shutdown::Write)?;
+            let server = TcpStream::from_std(blocking)?;
+            server.unread(&unread);
+            assert_eq!(recv_to_end(&server, pool).await?, b"two three");
+            Ok(())
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_listener_goes_to_std_with_the_connections_that_it_had_accepted() {
+    on_real_backends(async || {
+        let listener = TcpListener::from_std(net::TcpListener::bind(ANY_PORT).unwrap()).unwrap();
+        let mut accept = Box::pin(listener.accept());
+        assert!(poll_once(accept.as_mut()).await.is_pending());
+        let client = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        wait_until(|| stats().operations == 0).await;
+        drop(accept);
+        let (_, accepted) = listener.into_std().await.unwrap();
+        let peers: Vec<_> = accepted.iter().map(|stream| stream.peer_addr().unwrap()).collect();
+        assert_eq!(peers, [client.local_addr().unwrap()]);
+    });
+}
+
+#[test]
+fn a_reset_never_turns_into_a_clean_end() {
+    on_real_backends(async || {
+        for a_send_hears_of_it in [false, true] {
+            let (client, server) = pair_with_std().await;
+            reset(client);
+            while a_send_hears_of_it && server.send_all("x").await.is_ok() {}
+            with_pool(async |pool| {
+                for _ in 0..2 {
+                    assert_eq!(
+                        server.recv(pool).await.unwrap_err().kind(),
+                        ErrorKind::ConnectionReset
+                    );
+                }
+                let exact = server.read_exact(pool, 1).await.unwrap_err();
+                assert_eq!(exact.kind(), ErrorKind::ConnectionReset);
+                Ok(())
+            })
+            .await;
+            assert_eq!(server.into_std().await.unwrap_err().kind(), ErrorKind::ConnectionReset);
+        }
+    });
 }

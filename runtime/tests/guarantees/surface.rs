@@ -1,0 +1,211 @@
+//! The core's signatures and auto traits, which may never change, and the manual's first examples.
+
+use ringfence::buf::{Buf, Pool};
+use ringfence::time::{self, timeout};
+use ringfence::{
+    Builder, CancelHandle, Cancelled, Failure, Runtime, Scope, ScopeBuilder, ScopeError, Task,
+    scope,
+};
+use ringfence_net::{SharedPort, TcpListener, TcpStream, ToSocketAddrs};
+use ringfence_testkit::*;
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+use std::ops::{ControlFlow, Deref};
+use std::time::{Duration, Instant};
+
+type UserId = u32;
+
+struct Db(String);
+
+impl Db {
+    async fn profile(&self, id: UserId) -> io::Result<String> {
+        Ok(format!("{} {id}", self.0))
+    }
+
+    async fn orders(&self, id: UserId) -> io::Result<Vec<u32>> {
+        Ok(vec![id])
+    }
+}
+
+struct Page {
+    profile: String,
+    orders: Vec<u32>,
+}
+
+const IDLE: Duration = LONG;
+
+async fn build_page(db: &Db, id: UserId) -> Result<Page, ScopeError<io::Error>> {
+    scope("page")
+        .timeout(Duration::from_millis(200))
+        .fail_fast(async |s| {
+            let profile = s.spawn("profile", db.profile(id)); // borrows `db`: no Arc, no 'static
+            let orders = s.spawn("orders", db.orders(id));
+            Ok(Page { profile: profile.await?, orders: orders.await? })
+        })
+        .await
+}
+
+async fn echo(stream: TcpStream, pool: Pool<'_>) -> io::Result<()> {
+    while let Some(buf) = timeout(IDLE, stream.recv(pool)).await? {
+        stream.send_all(buf).await?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_two_first_examples_run() {
+    on_every_backend(async || {
+        let page = build_page(&Db("user".into()), 7).await.unwrap();
+        assert_eq!((&*page.profile, page.orders), ("user 7", vec![7]));
+        let (client, server) = pair().await;
+        let echoed = with_pool(async |pool| {
+            client.send_all("hello").await?;
+            client.shutdown(Shutdown::Write).await?;
+            echo(server, pool).await?;
+            recv_to_end(&client, pool).await
+        });
+        assert_eq!(echoed.await, b"hello");
+    });
+}
+
+/// Each function has a promised signature and forwards to the real one, so compiling is the test.
+#[allow(dead_code)]
+mod signatures {
+    use super::*;
+
+    const _: fn() -> io::Result<Runtime> = Runtime::new;
+    const _: fn() -> Builder = Runtime::builder;
+    const _: fn(&'static str) -> ScopeBuilder = scope;
+    const _: fn(ScopeBuilder, Duration) -> ScopeBuilder = ScopeBuilder::timeout;
+    const _: fn(ScopeBuilder, Instant) -> ScopeBuilder = ScopeBuilder::deadline;
+    const _: fn(ScopeBuilder, usize) -> ScopeBuilder = ScopeBuilder::limit;
+    const _: fn() -> Instant = time::now;
+    const _: fn() -> Option<Instant> = time::deadline;
+    const _: fn(Cancelled) -> io::Error = From::from;
+    const _: fn(ScopeError<io::Error>) -> io::Error = From::from;
+    const _: fn(SocketAddr) -> io::Result<TcpListener> = TcpListener::bind;
+    const _: fn(&TcpListener) -> io::Result<SocketAddr> = TcpListener::local_addr;
+    const _: fn(&TcpStream) -> u64 = TcpStream::bytes_sent;
+
+    fn block_on<F: Future>(runtime: &Runtime, future: F) -> F::Output {
+        runtime.block_on::<F>(future)
+    }
+
+    async fn fail_fast<'env, T, E>(
+        builder: ScopeBuilder,
+        body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,
+    ) -> Result<T, ScopeError<E>> {
+        builder.fail_fast::<T, E>(body).await
+    }
+
+    async fn supervise<'env, T, E>(
+        builder: ScopeBuilder,
+        on_failure: impl FnMut(Failure<E>) -> ControlFlow<Failure<E>>,
+        body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,
+    ) -> Result<T, ScopeError<E>> {
+        builder.supervise::<T, E>(on_failure, body).await
+    }
+
+    fn spawn<'s, T: 's, E>(
+        s: &'s Scope<'s, '_, E>,
+        name: &'static str,
+        child: impl Future<Output = Result<T, E>> + 's,
+    ) -> Task<'s, T> {
+        s.spawn::<T>(name, child)
+    }
+
+    async fn join<T>(task: Task<'_, T>) -> Result<T, Cancelled> {
+        task.await
+    }
+
+    async fn ready<E>(s: &Scope<'_, '_, E>) -> Result<(), Cancelled> {
+        s.cancel_children();
+        s.ready().await
+    }
+
+    fn own<'s, 'env, T: 'env, E>(s: &'s Scope<'s, 'env, E>, value: T) -> (&'s T, [Pool<'s>; 2]) {
+        (s.own::<T>(value), [s.pool(); 2])
+    }
+
+    fn errors<E: From<Cancelled>>() {
+        let _: fn(&ScopeError<E>) -> &[Failure<E>] = ScopeError::failures;
+        let _: fn(ScopeError<E>) -> Vec<Failure<E>> = ScopeError::into_failures;
+        let _: fn(&ScopeError<E>) -> Option<&Cancelled> = ScopeError::cancelled;
+        let _: fn(ScopeError<E>) -> E = ScopeError::into_cause;
+        let _: fn(Cancelled) -> ScopeError<()> = From::from;
+    }
+
+    async fn sleep(duration: Duration) -> Result<(), Cancelled> {
+        time::sleep(duration).await
+    }
+
+    async fn timeout<T, E: From<Cancelled>>(
+        budget: Duration,
+        future: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        time::timeout::<T, E>(budget, future).await
+    }
+
+    async fn within<F: IntoFuture>(budget: Duration, future: F) -> Result<F::Output, Cancelled> {
+        time::within::<F>(budget, future).await
+    }
+
+    fn bufs(
+        vec: Vec<u8>,
+        bytes: bytes::Bytes,
+        fixed: &'static [u8],
+    ) -> [impl Deref<Target = [u8]>; 3] {
+        [Buf::from(vec), bytes.into(), fixed.into()]
+    }
+
+    async fn accept(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+        listener.accept().await
+    }
+
+    async fn connect(addr: impl ToSocketAddrs) -> io::Result<TcpStream> {
+        TcpStream::connect(addr).await
+    }
+
+    async fn recv<'s>(stream: &TcpStream, pool: Pool<'s>) -> io::Result<Option<Buf<'s>>> {
+        stream.recv(pool).await
+    }
+
+    async fn send_all<'s>(stream: &TcpStream, buf: impl Into<Buf<'s>>) -> io::Result<()> {
+        stream.send_all(buf).await
+    }
+
+    async fn shutdown(stream: &TcpStream, how: Shutdown) -> io::Result<()> {
+        stream.shutdown(how).await
+    }
+}
+
+/// Whether a type has a trait. An inherent constant hides the trait's only where its bound holds.
+macro_rules! has {
+    ($type:ty: $bound:path) => {{
+        struct Probe<T>(T);
+        #[allow(dead_code)]
+        trait Otherwise {
+            const HAS: bool = false;
+        }
+        impl<T> Otherwise for Probe<T> {}
+        #[allow(dead_code)]
+        impl<T: $bound> Probe<T> {
+            const HAS: bool = true;
+        }
+        Probe::<$type>::HAS
+    }};
+}
+
+#[test]
+fn what_belongs_to_a_core_stays_there_and_errors_and_settings_travel() {
+    macro_rules! check {
+        ($travels:literal: $($type:ty),+) => {$(
+            assert_eq!([has!($type: Send), has!($type: Sync)], [$travels; 2], stringify!($type));
+        )+};
+    }
+    check!(false: Runtime, Scope<'_, '_, ()>, Task<'_, ()>, Pool<'_>, Buf<'_>, time::Idle);
+    check!(false: TcpStream, TcpListener, ringfence::io::Socket, ScopeError<std::rc::Rc<()>>);
+    check!(true: Cancelled, ScopeError<io::Error>, Failure<io::Error>, ringfence::Report);
+    check!(true: CancelHandle, Builder, ScopeBuilder, SharedPort, ringfence::io::Parts);
+    let _: fn(ScopeError<io::Error>) -> Box<dyn std::error::Error + Send + Sync> = From::from;
+}
