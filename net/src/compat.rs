@@ -46,6 +46,12 @@ impl Adapter {
         Adapter { stream: self.stream.send_timeout(timeout), ..self }
     }
 
+    /// For hyper over another layer: it flushes after every message, and shuts down at the end.
+    #[cfg(feature = "hyper")]
+    pub(crate) fn without_flush(self) -> Adapter {
+        Adapter { waits_at_flush: false, ..self }
+    }
+
     /// Gives `copy` at most `room` bytes, and returns how many that was.
     #[inline]
     fn poll_copy(

@@ -1,7 +1,8 @@
-//! The built `echo` and `proxy` binaries, driven from outside over loopback.
+//! The built `echo`, `proxy` and `gateway` binaries, driven from outside over loopback.
 
 mod echo;
 mod flags;
+mod gateway;
 mod process;
 mod proxy;
 mod shutdown;

@@ -1,0 +1,5 @@
+//! The tests are in `tests/`. This compiles the manual's examples that need their dependencies.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/http.md")]
+struct Http;

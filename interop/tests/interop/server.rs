@@ -1,0 +1,237 @@
+//! What the server promises about each request and connection.
+
+use crate::fixtures::{Protocol, in_service, shared, text, until};
+use axum::body::Body;
+use axum::http::{HeaderMap, Request, Version};
+use axum::routing::{get, post};
+use axum::{Extension, Router};
+use futures_util::future::join;
+use ringfence::observe::{stats, trace_id};
+use ringfence::sync::Event;
+use ringfence::time::{deadline, now, sleep, within};
+use ringfence::{Local, scope};
+use ringfence_net::TcpStream;
+use ringfence_net::http::HttpServer;
+use ringfence_testkit::{LONG, SHORT, on_every_backend, pair};
+use std::cell::Cell;
+use std::future::pending;
+use std::io;
+use std::net::SocketAddr;
+
+fn with_header(uri: axum::http::Uri, name: &str, value: &str) -> Request<Body> {
+    Request::get(uri).header(name, value).body(Body::empty()).unwrap()
+}
+
+#[test]
+fn every_protocol_carries_requests_on_one_connection() {
+    on_every_backend(async || {
+        for protocol in Protocol::ALL {
+            in_service(async |scope| {
+                let echo = async |Extension(peer): Extension<SocketAddr>, body: String| {
+                    format!("{} {body}", peer.ip())
+                };
+                let router = Router::new().route("/", post(echo));
+                let server = protocol.serve_with(scope, HttpServer::new().peer_addr(true), router);
+                let client = protocol.client().build(scope);
+                for body in ["", "small", &"large".repeat(50_000)] {
+                    let request = Request::post(server.uri("")).body(body.to_owned()).unwrap();
+                    let reply = client.send(request).await.unwrap();
+                    let is_http2 = matches!(protocol, Protocol::Http2 | Protocol::TlsHttp2);
+                    assert_eq!(reply.version() == Version::HTTP_2, is_http2);
+                    assert!(text(reply).await == format!("127.0.0.1 {body}"));
+                }
+                assert_eq!(server.accepted.get(), 1, "{protocol:?}");
+            })
+            .await;
+        }
+    });
+}
+
+#[test]
+fn the_deadline_is_the_earlier_of_the_limit_and_the_header() {
+    on_every_backend(async || {
+        in_service(async |scope| {
+            let left = async || (deadline().unwrap() - now()).as_secs().div_ceil(600).to_string();
+            let router = Router::new().route("/", get(left)).route("/hang", get(pending::<()>));
+            let http = HttpServer::new().timeout(LONG * 60);
+            let server = Protocol::Http1.serve_with(scope, http, router);
+            let client = Protocol::Http1.client().build(scope);
+            let ask = async |path, budget| {
+                let request = with_header(server.uri(path), "grpc-timeout", budget);
+                let reply = client.send(request).await.unwrap();
+                (reply.status().as_u16(), text(reply).await)
+            };
+            // In tens of minutes.
+            assert_eq!(ask("/", "20M").await, (200, "2".into()));
+            assert_eq!(ask("/", "99999999H").await, (200, "6".into()));
+            assert_eq!(ask("/hang", "5m").await.0, 504);
+            assert_eq!(ask("/", "0n").await.0, 504);
+            assert_eq!(ask("/", "5s").await.0, 400);
+            let passed_on = within(LONG * 30, client.get(server.uri("/"))).await.unwrap();
+            assert_eq!(text(passed_on.unwrap()).await, "3");
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_valid_trace_crosses_two_services_and_an_invalid_one_is_ignored() {
+    on_every_backend(async || {
+        in_service(async |scope| {
+            let show = async |headers: HeaderMap| {
+                format!("{:?} {:?}", trace_id().map(|id| id.get()), headers.get("traceparent"))
+            };
+            let backend = Protocol::Http1.serve(scope, Router::new().route("/", get(show)));
+            let client = Protocol::Http1.client().build(scope);
+            let (inner, uri) = (Local::new(client.clone()), backend.uri("/"));
+            let relay =
+                move || Local::new(async move { text(inner.get(uri).await.unwrap()).await });
+            let front = Protocol::Http1.serve(scope, Router::new().route("/", get(relay)));
+            let ask = async |header: &str| {
+                let request = with_header(front.uri("/"), "traceparent", header);
+                text(client.send(request).await.unwrap()).await
+            };
+            for flags in ["00", "01"] {
+                let header = format!("00-{:032x}-{:016x}-{flags}", 7, 9);
+                assert_eq!(ask(&header).await, format!("Some(7) Some({header:?})"));
+            }
+            assert_eq!(ask("00-7-9-01").await, "None None");
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_client_that_leaves_cancels_the_backend_reads_and_not_the_job() {
+    on_every_backend(async || {
+        for protocol in Protocol::PLAIN {
+            in_service(async |service| {
+                let backends = shared([pair().await, pair().await, pair().await]);
+                let [reading, go, done] = [(); 3].map(|()| shared(Event::new()));
+                let held = (backends.clone(), reading.clone(), go.clone(), done.clone());
+                let spawner = Local::new(service.clone());
+                let handler = move || {
+                    Local::new(async move {
+                        let (backends, reading, go, done) = held;
+                        spawner
+                            .spawn(
+                                "job",
+                                async move { go.wait().await.map(|()| done.set()).unwrap() },
+                            )
+                            .unwrap();
+                        let page = scope("page").fail_fast(async |s| {
+                            for (backend, _) in backends.iter() {
+                                s.spawn("read", async { backend.recv(s.pool()).await.map(drop) });
+                            }
+                            sleep(SHORT).await?;
+                            reading.set();
+                            io::Result::Ok(())
+                        });
+                        page.await.unwrap();
+                    })
+                };
+                let server = protocol.serve(service, Router::new().route("/", get(handler)));
+                let leaver = scope("leaver").fail_fast(async |s| {
+                    let (client, uri) = (protocol.client().build(&s.spawner()), server.uri("/"));
+                    s.spawn_background("get", async move { Ok(client.get(uri).await) });
+                    io::Result::Ok(reading.wait().await?)
+                });
+                leaver.await.unwrap();
+                // Only the listener's accept is left in the kernel.
+                until(|| server.closed.get() == 1 && stats().operations == 1).await;
+                assert!(backends.iter().all(|(backend, _)| backend.was_interrupted()));
+                go.set();
+                done.wait().await.unwrap();
+            })
+            .await;
+        }
+    });
+}
+
+#[test]
+fn a_connection_that_brings_no_request_is_closed() {
+    let preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+    let settings = &format!("{preface}\0\0\0\x04\0\0\0\0\0");
+    let starts =
+        ["", "PRI * HT", "GET / HTTP/1.1\r\nHo", "GET / HTTP/1.1\r\n\r\n", preface, settings];
+    on_every_backend(async || {
+        let cases = starts.iter().map(|start| (Protocol::Http1, *start));
+        for (protocol, start) in
+            cases.chain([(Protocol::TlsHttp1, ""), (Protocol::TlsHttp1, "\x16")])
+        {
+            in_service(async |scope| {
+                let http = HttpServer::new().header_timeout(SHORT * 4);
+                let server = protocol.serve_with(scope, http, Router::new());
+                let client = TcpStream::connect(server.addr).await.unwrap();
+                let _ = client.send_all(start.to_owned()).await;
+                until(|| server.closed.get() == 1).await;
+            })
+            .await;
+        }
+    });
+}
+
+#[test]
+fn a_client_that_never_reads_is_closed() {
+    on_every_backend(async || {
+        in_service(async |scope| {
+            let chunks = || futures_util::stream::repeat_with(|| io::Result::Ok(vec![0; 1 << 16]));
+            let router =
+                Router::new().route("/", get(move || async move { Body::from_stream(chunks()) }));
+            let server =
+                Protocol::Http1.serve_with(scope, HttpServer::new().send_timeout(SHORT), router);
+            let client = TcpStream::connect(server.addr).await.unwrap();
+            client.send_all("GET / HTTP/1.1\r\n\r\n").await.unwrap();
+            until(|| server.closed.get() == 1).await;
+        })
+        .await;
+    });
+}
+
+#[test]
+fn stopping_finishes_the_request_in_progress_and_then_closes() {
+    on_every_backend(async || {
+        for protocol in Protocol::ALL {
+            in_service(async |scope| {
+                let [begun, go] = [(); 2].map(|()| shared(Event::new()));
+                let held = (begun.clone(), go.clone());
+                let slow = move || {
+                    Local::new(async move {
+                        held.0.set();
+                        held.1.wait().await.map(|()| "finished").unwrap()
+                    })
+                };
+                let server = protocol.serve(scope, Router::new().route("/", get(slow)));
+                let client = protocol.client().build(scope);
+                let stop = async {
+                    begun.wait().await.unwrap();
+                    server.stopping.set();
+                    sleep(SHORT).await.unwrap();
+                    go.set();
+                };
+                let (reply, ()) = join(client.get(server.uri("/")), stop).await;
+                assert_eq!(text(reply.unwrap()).await, "finished");
+                until(|| server.closed.get() == 1).await;
+            })
+            .await;
+        }
+    });
+}
+
+#[test]
+fn a_panic_ends_its_own_request_alone() {
+    on_every_backend(async || {
+        for protocol in Protocol::PLAIN {
+            in_service(async |scope| {
+                let calls = shared(Cell::new(0));
+                let flaky = async move || assert!(calls.replace(1) == 1, "the first call panics");
+                let server = protocol.serve(scope, Router::new().route("/", get(flaky)));
+                let client = protocol.client().build(scope);
+                client.get(server.uri("/")).await.unwrap_err();
+                assert_eq!(client.get(server.uri("/")).await.unwrap().status(), 200);
+                assert_eq!(server.accepted.get() == 1, protocol == Protocol::Http2);
+            })
+            .await;
+        }
+    });
+}

@@ -1,0 +1,166 @@
+//! One connection, from its handshake to its close.
+
+use super::{HttpServer, HttpService, request};
+use crate::Adapter;
+use crate::http::transport::{Stream, Transport};
+use crate::http::{Executor, for_hyper, unless};
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use ringfence::io::Socket;
+use ringfence::sync::oneshot;
+use ringfence::time::{sleep, timeout};
+use ringfence::{Cancelled, Failure, Spawner, scope};
+use std::cell::Cell;
+use std::io;
+use std::ops::ControlFlow;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// The most that a request's head may take, in either protocol.
+const MAX_HEAD: u32 = 64 * 1024;
+
+/// The requests that one HTTP/2 connection may have in progress.
+const MAX_STREAMS: u32 = 200;
+
+impl HttpServer {
+    /// Serves one connection of any kind, for an accept loop of your own. When `stopping` ends, the
+    /// requests in progress are finished and no more are taken.
+    ///
+    /// It returns when the connection has closed, which after an upgrade is when its new owner
+    /// drops it.
+    ///
+    /// # Cancellation
+    /// Its requests are cancelled, and it is closed.
+    pub async fn serve_connection(
+        &self,
+        stream: impl Into<Socket>,
+        service: impl HttpService,
+        stopping: impl Future,
+    ) -> io::Result<()> {
+        let socket = stream.into();
+        let connection = scope("http").supervise(log_panic, async |s| {
+            let (open, closed) = oneshot();
+            let (spawner, mut stopping) = (s.spawner(), pin!(stopping));
+            let peer = self.peer_addr.then(|| socket.peer_addr().ok()?.as_ip()).flatten();
+            let opening = timeout(self.header_timeout, self.open(socket, &spawner));
+            let opened = unless(Box::pin(opening).as_mut(), stopping.as_mut()).await;
+            let Some((stream, is_http2)) = opened.transpose()? else { return Ok(Ok(())) };
+
+            let (transport, limit) = (Transport::new(stream, Some(open)), self.timeout);
+            let service = service_fn(move |mut request: Request<Incoming>| {
+                peer.into_iter().for_each(|peer| _ = request.extensions_mut().insert(peer));
+                request::handle(service.clone(), request, limit)
+            });
+            let ended = if is_http2 {
+                let activity = Rc::new(Activity::default());
+                let mut hyper = Box::pin(
+                    http2::Builder::new(Streams { scope: spawner, activity: activity.clone() })
+                        .max_header_list_size(MAX_HEAD)
+                        .max_concurrent_streams(MAX_STREAMS)
+                        .serve_connection(transport, service),
+                );
+                let idle = || activity.idle(self.header_timeout);
+                match unless(hyper.as_mut(), unless(pin!(idle()), stopping)).await {
+                    Some(ended) => ended,
+                    None => {
+                        hyper.as_mut().graceful_shutdown();
+                        unless(hyper.as_mut(), idle()).await.unwrap_or(Ok(()))
+                    }
+                }
+            } else {
+                let mut hyper = pin!(
+                    http1::Builder::new()
+                        .max_buf_size(MAX_HEAD as usize)
+                        .timer(Executor::new(&spawner))
+                        .header_read_timeout(for_hyper(self.header_timeout))
+                        .serve_connection(transport, service)
+                        .with_upgrades()
+                );
+                match unless(hyper.as_mut(), stopping).await {
+                    Some(ended) => ended,
+                    None => {
+                        hyper.as_mut().graceful_shutdown();
+                        hyper.await
+                    }
+                }
+            };
+            closed.recv().await?;
+            // Not a failure of the scope, which would cancel what is still going out.
+            Ok(ended.map_err(io::Error::other))
+        });
+        connection.await?
+    }
+
+    /// The stream, and whether it speaks HTTP/2.
+    async fn open(&self, socket: Socket, scope: &Spawner) -> io::Result<(Stream, bool)> {
+        let adapt = |socket: Socket| {
+            let adapter = Adapter::new(socket, scope).without_flush();
+            adapter.send_timeout(self.send_timeout).linger(self.send_timeout)
+        };
+        #[cfg(feature = "tls")]
+        if let Some(config) = self.tls.clone() {
+            let tls = tokio_rustls::TlsAcceptor::from(config).accept(adapt(socket)).await?;
+            let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+            return Ok((Stream::Tls(Box::new(tls.into())), is_http2));
+        }
+        // hyper-util's own detection fails if HTTP/2's preface arrives in pieces.
+        let start = socket.read_exact(scope.pool(), 4).await?;
+        socket.unread(&start);
+        Ok((Stream::Plain(adapt(socket)), *start == *b"PRI "))
+    }
+}
+
+/// A panic costs only its own HTTP/2 stream or job.
+pub(super) fn log_panic(failure: Failure<io::Error>) -> ControlFlow<Failure<io::Error>> {
+    log::error!(target: "ringfence", "{:?}", failure.to_string());
+    ControlFlow::Continue(())
+}
+
+/// Tells when an HTTP/2 connection is idle. For HTTP/1.1, hyper's header timeout does that.
+#[derive(Default)]
+struct Activity {
+    streams: Cell<usize>,
+    /// A stream has ended since the last look.
+    was_used: Cell<bool>,
+}
+
+impl Activity {
+    /// Waits for a whole `period` without a stream.
+    async fn idle(&self, period: Duration) -> Result<(), Cancelled> {
+        loop {
+            sleep(period).await?;
+            if !(self.was_used.take() || self.streams.get() > 0) {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Runs HTTP/2 streams as children of their connection's scope, and counts them.
+#[derive(Clone)]
+struct Streams {
+    scope: Spawner,
+    activity: Rc<Activity>,
+}
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for Streams {
+    fn execute(&self, future: F) {
+        struct Counted(Rc<Activity>);
+        impl Drop for Counted {
+            fn drop(&mut self) {
+                self.0.streams.update(|count| count - 1);
+                self.0.was_used.set(true);
+            }
+        }
+        self.activity.streams.update(|count| count + 1);
+        let counted = Counted(self.activity.clone());
+        // A refusal drops the stream, which resets it.
+        let _ = self.scope.spawn("stream", async move {
+            let _counted = counted;
+            future.await;
+        });
+    }
+}
