@@ -72,6 +72,8 @@ impl<'s, 'env> Place<'s, 'env> {
             }
             Step::Resist => {
                 let _waiting = self.announce(None);
+                sleep(Duration::MAX).await.unwrap_err();
+                self.frame.note_cut();
                 loop {
                     let _ = sleep(Duration::MAX).await;
                 }
