@@ -120,6 +120,10 @@ pub(super) async fn run_scope<'env>(
     check!(world, result.is_err() == ledger.panicked.get(), "G7: panics and resumes differ");
     let result = result.unwrap_or_else(|panic| {
         check_planned(world, &*panic);
+        // The panic hides whether an outer cancellation dropped a task here.
+        if parent.is_some_and(|parent| parent.cancellation() > Belief::No) {
+            frame.disturb();
+        }
         resume_unwind(panic)
     });
     world.log(0, if result.is_ok() { "scope succeeded" } else { "scope failed" });
