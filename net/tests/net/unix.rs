@@ -1,9 +1,13 @@
-//! What is particular to Unix streams.
+//! Unix streams: names, credentials, and the contract of a stream.
+
+#[allow(clippy::duplicate_mod, reason = "one contract for two types")]
+#[path = "stream.rs"]
+mod stream;
 
 use ringfence::scope;
 use ringfence::time::timeout;
 use ringfence_net::{UnixListener, UnixStream};
-use ringfence_testkit::*;
+use ringfence_testkit::{on_real_backends as on_its_backends, *};
 use socket2::{Domain, MsgHdr, SockAddr, SockRef, Socket, Type};
 use std::io::{ErrorKind, IoSlice, Write};
 use std::os::fd::AsRawFd;
@@ -11,6 +15,18 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::SocketAddr;
 use std::time::Duration;
+
+async fn pair() -> (UnixStream, UnixStream) {
+    let listener = UnixListener::bind_addr(&abstract_name()).unwrap();
+    let client = UnixStream::connect_addr(&listener.local_addr().unwrap()).await.unwrap();
+    (client, listener.accept().await.unwrap().0)
+}
+
+async fn narrow_pair() -> (UnixStream, UnixStream) {
+    let (client, server) = UnixStream::pair().unwrap();
+    SockRef::from(&client.as_ref().fd().unwrap()).set_send_buffer_size(65_536).unwrap();
+    (client, server)
+}
 
 #[test]
 fn a_path_and_an_abstract_name_both_work_and_bind_only_once() {
@@ -139,6 +155,18 @@ fn a_passed_descriptor_is_closed_and_the_bytes_around_it_arrive() {
         drop(passed);
         assert_eq!(&*read.await?, b"beforeafter");
         assert!(its_peer.recv(pool).await?.is_none());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_peer_that_closed_in_order_ends_the_stream_cleanly_even_after_a_failed_send() {
+    with_real_pools(async |pool| {
+        let (peer, stream) = UnixStream::pair()?;
+        peer.send_all("last words").await?;
+        peer.shutdown(std::net::Shutdown::Both).await?;
+        assert_eq!(stream.send_all("late").await.unwrap_err().kind(), ErrorKind::BrokenPipe);
+        assert_eq!(recv_to_end(&stream, pool).await?, b"last words");
         Ok(())
     });
 }

@@ -198,6 +198,10 @@ macro_rules! has {
 
 #[test]
 fn what_belongs_to_a_core_stays_there_and_errors_and_settings_travel() {
+    use ringfence::fs::{File, OpenOptions};
+    use ringfence::io::{Address, DatagramSocket, Descriptor, Interest, PipeReader, PipeWriter};
+    use ringfence_net::{Credentials, Datagram, TcpOptions, UdpOptions, UdpSocket};
+    use ringfence_net::{UnixDatagram, UnixListener, UnixStream};
     macro_rules! check {
         ($travels:literal: $($type:ty),+) => {$(
             assert_eq!([has!($type: Send), has!($type: Sync)], [$travels; 2], stringify!($type));
@@ -205,6 +209,9 @@ fn what_belongs_to_a_core_stays_there_and_errors_and_settings_travel() {
     }
     check!(false: Runtime, Scope<'_, '_, ()>, Task<'_, ()>, Pool<'_>, Buf<'_>, time::Idle);
     check!(false: TcpStream, TcpListener, ringfence::io::Socket, ScopeError<std::rc::Rc<()>>);
+    check!(false: UdpSocket, UnixStream, UnixListener, UnixDatagram, Datagram<'_>);
+    check!(false: Descriptor, DatagramSocket, PipeReader, PipeWriter);
+    check!(true: File, OpenOptions, TcpOptions, UdpOptions, Credentials, Address, Interest);
     check!(true: Cancelled, ScopeError<io::Error>, Failure<io::Error>, ringfence::Report);
     check!(true: CancelHandle, Builder, ScopeBuilder, SharedPort, ringfence::io::Parts);
     let _: fn(ScopeError<io::Error>) -> Box<dyn std::error::Error + Send + Sync> = From::from;
