@@ -132,9 +132,11 @@ impl<'s, 'env> Place<'s, 'env> {
         let (world, frame) = (self.world, &self.frame);
         let (id, _waiting) = self.announce(Some(wait));
         let (line, ended) = (line(wait, id), Cell::new(false));
+        let is_limited = frame.ancestry().any(|it| it.buffer_limit.get() < usize::MAX);
         let _leave = OnDrop(|| match line {
-            // A receive may stay armed for as long as its pool is open.
-            Some(line @ Line::In(_)) if ended.get() => {
+            // A receive may stay armed for as long as its pool is open. It passes to the pool when
+            // its bytes have come, which under a limit can be before the call ends.
+            Some(line @ Line::In(_)) if ended.get() || is_limited => {
                 world.leftovers.leave(line, &self.ledger.frame)
             }
             Some(line) if !ended.get() => world.leftovers.leave(line, frame),
