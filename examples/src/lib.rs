@@ -1,10 +1,13 @@
 //! The flags and the start-up that the example servers share.
 
+mod admin;
+
 use clap::error::ErrorKind;
+use ringfence::observe::Observer;
 use ringfence::{Cores, Driver, Runtime};
 use ringfence_net::{Server, Stopped, TcpOptions};
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -46,32 +49,44 @@ pub struct ServerFlags {
     #[arg(long, value_name = "TIME", default_value = "10s")]
     #[arg(value_parser = duration, allow_hyphen_values = true)]
     pub grace: Duration,
+
+    /// Serve /tasks, /tasks.json and /metrics here, with no authentication, and log stalls
+    #[arg(long, value_name = "ADDR", allow_hyphen_values = true)]
+    pub admin: Option<SocketAddr>,
 }
 
 impl ServerFlags {
     /// Sets up logging, raises the descriptor limit, catches the signals, binds the port, and prints
     /// its address and then the driver. If a flag is bad it exits with 2 before all that.
     pub fn start(&self) -> io::Result<Server> {
-        let cores = self.cores();
+        let observer = self.admin.map(|_| admin::observer());
+        let cores = self.cores(observer.as_ref());
         log_to_stderr();
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             log::warn!("cannot raise the descriptor limit: {error}");
         }
         let driver = cores.probe()?;
-        let port = TcpOptions::new().nodelay(true).bind_shared(self.listen).map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot --listen on {}: {error}", self.listen))
-        })?;
-        let server = Server::new(port)
+        let port = TcpOptions::new().nodelay(true).bind_shared(self.listen);
+        let port = port.map_err(|error| cannot_listen("--listen", self.listen, &error))?;
+        let mut server = Server::new(port)
             .cores(cores)
             .max_connections(self.max_connections.get())
             .grace(self.grace)
             .stop_on_signals()?;
+        let mut banner = format!("listening on {}\ndriver: {driver}\n", server.local_addr());
+        if let Some((addr, observer)) = self.admin.zip(observer) {
+            let listener =
+                TcpListener::bind(addr).map_err(|error| cannot_listen("--admin", addr, &error))?;
+            banner += &format!("admin on {}\n", listener.local_addr()?);
+            server =
+                server.on_core_start(move |service| admin::start(service, &listener, &observer));
+        }
         // Nobody need be reading this.
-        let _ = writeln!(io::stdout(), "listening on {}\ndriver: {driver}", server.local_addr());
+        let _ = io::stdout().write_all(banner.as_bytes());
         Ok(server)
     }
 
-    fn cores(&self) -> Cores {
+    fn cores(&self, observer: Option<&Observer>) -> Cores {
         let count = self.cores.map_or_else(Cores::allowed, NonZeroUsize::get);
         let (most, remedy) =
             if self.no_pin { (4096, "") } else { (Cores::allowed(), ", or add --no-pin") };
@@ -84,8 +99,15 @@ impl ServerFlags {
         if let Some(driver) = self.driver {
             runtime = runtime.driver(driver);
         }
+        if let Some(observer) = observer {
+            runtime = runtime.observer(observer);
+        }
         Cores::new().count(count).pin(!self.no_pin).runtime(runtime)
     }
+}
+
+fn cannot_listen(flag: &str, addr: SocketAddr, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {flag} on {addr}: {error}"))
 }
 
 /// Sends the runtime's reports and all else that is logged to stderr. `RUST_LOG=debug` adds the

@@ -10,7 +10,8 @@ fn page(flags: &str) -> Output {
     Command::new(env!("CARGO_BIN_EXE_page")).args(flags.split(' ')).output().unwrap()
 }
 
-/// Runs it on each driver, checks its status and last line, and gives `check` the lines before.
+/// Runs it on each driver, checks its status and last line, and gives `check` the lines above the
+/// timeline.
 fn on_each_driver(flags: &str, status: i32, check: impl Fn(&[&str])) {
     for driver in [Driver::Auto, Driver::IoUring, Driver::Epoll] {
         if let Err(refusal) = Runtime::builder().driver(driver).build() {
@@ -23,7 +24,7 @@ fn on_each_driver(flags: &str, status: i32, check: impl Fn(&[&str])) {
         let mut lines = Vec::from_iter(stdout.lines());
         assert_eq!((output.status.code(), lines.pop()), (Some(status), Some(NOTHING_LEFT)));
         assert!(output.stderr.is_empty());
-        check(&lines);
+        check(lines.split(|line| line.is_empty()).next().unwrap());
     }
 }
 
@@ -92,4 +93,28 @@ fn bad_flags_exit_with_2_and_are_named() {
         let flag = flags.split('=').next().unwrap();
         assert!(String::from_utf8(output.stderr).unwrap().contains(flag), "{flags}");
     }
+}
+
+#[test]
+fn the_timeline_shows_the_cancel_and_the_trace_has_every_task() {
+    let dir = ringfence_testkit::scratch();
+    let file = dir.join("trace.json");
+    let output = page(&format!("--timeout 60s --fault cancel --trace {}", file.display()));
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    assert!(
+        stdout.lines().any(|line| line.starts_with("  orders ")
+            && line.contains('x')
+            && line.ends_with("(request)")),
+        "{stdout}"
+    );
+
+    let trace: serde_json::Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    for name in ["page", "profile", "orders", "recommendations", "stopping"] {
+        assert!(events.iter().any(|event| event["ph"] == "X" && event["name"] == name), "{name}");
+    }
+    assert_eq!(
+        page(&format!("--trace {}", dir.join("no/such/file").display())).status.code(),
+        Some(2)
+    );
 }

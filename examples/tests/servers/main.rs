@@ -1,5 +1,6 @@
 //! The built `echo`, `proxy` and `gateway` binaries, driven from outside over loopback.
 
+mod admin;
 mod echo;
 mod flags;
 mod gateway;

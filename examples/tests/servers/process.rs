@@ -27,6 +27,7 @@ pub(crate) struct Process {
     child: Child,
     log: BufReader<ChildStderr>,
     pub(crate) addr: SocketAddr,
+    pub(crate) admin: Option<SocketAddr>,
 }
 
 impl Process {
@@ -49,10 +50,13 @@ impl Process {
         let mut child = command.spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let log = BufReader::new(child.stderr.take().unwrap());
-        let mut process = Process { child, log, addr: ringfence_testkit::ANY_PORT };
+        let mut process = Process { child, log, addr: ringfence_testkit::ANY_PORT, admin: None };
         let mut line = || lines.next().expect("the server exited").unwrap();
         process.addr = line().strip_prefix("listening on ").unwrap().parse().unwrap();
         assert!(line().starts_with(&format!("driver: {driver} (")));
+        process.admin = flags
+            .contains("--admin")
+            .then(|| line().strip_prefix("admin on ").unwrap().parse().unwrap());
         process
     }
 

@@ -5,12 +5,12 @@ use super::{Acceptor, Connection, StopHandle, Stopped};
 use crate::{SharedPort, TcpStream};
 use ringfence::signal::{Signal, Signals};
 use ringfence::{
-    CancelHandle, Cores, Driver, Fault, Runtime, Scope, ScopeError, core_count, scope,
+    CancelHandle, Cores, Driver, Fault, Runtime, Scope, ScopeError, Spawner, core_count, scope,
 };
 use std::net::SocketAddr;
 use std::sync::{Arc, Barrier, OnceLock};
 use std::time::Duration;
-use std::{io, panic, thread};
+use std::{fmt, io, panic, thread};
 
 /// A TCP server on every core, which stops gracefully.
 ///
@@ -33,7 +33,6 @@ use std::{io, panic, thread};
 /// println!("{stopped}");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
 #[must_use = "a server does nothing until `serve` is called"]
 pub struct Server {
     port: SharedPort,
@@ -42,7 +41,10 @@ pub struct Server {
     grace: Duration,
     signals: Option<Signals>,
     stop: StopHandle,
+    on_core_start: Vec<Box<CoreStart>>,
 }
+
+type CoreStart = dyn Fn(&Spawner) -> io::Result<()> + Send + Sync;
 
 impl Server {
     /// A server on `port`, with all the allowed cores.
@@ -54,6 +56,7 @@ impl Server {
             grace: Duration::from_secs(10),
             signals: None,
             stop: StopHandle::new(),
+            on_core_start: Vec::new(),
         }
     }
 
@@ -80,6 +83,16 @@ impl Server {
     /// As for [`Signals::new`].
     pub fn stop_on_signals(self) -> io::Result<Server> {
         Ok(Server { signals: Some(Signals::new([Signal::Terminate, Signal::Interrupt])?), ..self })
+    }
+
+    /// Calls `start` on each core before it serves, to give its service scope work that has nothing
+    /// to do with the handler, such as an admin listener. An error stops the server.
+    pub fn on_core_start(
+        mut self,
+        start: impl Fn(&Spawner) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Server {
+        self.on_core_start.push(Box::new(start));
+        self
     }
 
     /// A handle that stops it from any thread.
@@ -128,7 +141,7 @@ impl Server {
         each_core: impl for<'s> AsyncFn(Acceptor, &'s Scope<'s, 'env, io::Error>) -> io::Result<()>
         + Sync,
     ) -> io::Result<Stopped> {
-        let Server { port, cores, max_connections, grace, signals, stop } = self;
+        let Server { port, cores, max_connections, grace, signals, stop, on_core_start } = self;
         let shared = Arc::new(Shared::new(max_connections, stop.clone())?);
         let all_listen = OnceLock::new();
         let reports = stop.clone();
@@ -140,6 +153,7 @@ impl Server {
                 all_listen.get_or_init(|| Barrier::new(core_count().unwrap_or(1))).wait();
                 let listener = listener?;
                 let service = scope("server").cancel_on(stop.serving()).fail_fast(async |s| {
+                    on_core_start.iter().try_for_each(|start| start(&s.spawner()))?;
                     each_core(Acceptor { listener, shared: shared.clone() }, s).await
                 });
                 service.await.or_else(unless_forced)
@@ -147,6 +161,15 @@ impl Server {
         };
         run_watched(run, stop.watch(signals.as_ref(), grace))?.map_err(ScopeError::into_cause)?;
         Ok(stop.conclude())
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server")
+            .field("port", &self.port)
+            .field("cores", &self.cores)
+            .finish_non_exhaustive()
     }
 }
 

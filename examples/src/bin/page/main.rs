@@ -8,12 +8,15 @@ mod wire;
 
 use backends::{Backends, Fault};
 use clap::Parser;
+use clap::error::ErrorKind;
 use page::{Page, build_page};
-use ringfence::observe::stats;
+use ringfence::observe::{Observer, stats};
 use ringfence::time::now;
 use ringfence::{Builder, CancelHandle, Driver, Failure, Runtime, ScopeError, scope};
 use ringfence_net::TcpListener;
+use std::fs::File;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{net, thread};
@@ -37,6 +40,9 @@ struct Args {
     /// auto, io-uring or epoll [default: $RINGFENCE_DRIVER, or else auto]
     #[arg(long)]
     driver: Option<Driver>,
+    /// Also write the timeline to this file, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -50,7 +56,14 @@ fn run(args: &Args) -> io::Result<ExitCode> {
     ringfence_examples::log_to_stderr();
     let builder =
         args.driver.map_or_else(Runtime::builder, |driver| Runtime::builder().driver(driver));
-    let runtime = builder.build()?;
+    let trace = args.trace.as_ref().map(|path| {
+        File::create(path).unwrap_or_else(|error| {
+            let message = format!("cannot write --trace to {path:?}: {error}\n");
+            clap::Error::raw(ErrorKind::Io, message).exit()
+        })
+    });
+    let observer = Observer::builder().timeline(1000).build();
+    let runtime = builder.clone().observer(&observer).build()?;
     let bind = || net::TcpListener::bind((net::Ipv4Addr::LOCALHOST, 0));
     let listeners = [bind()?, bind()?];
     let addresses = [listeners[0].local_addr()?, listeners[1].local_addr()?];
@@ -70,6 +83,9 @@ fn run(args: &Args) -> io::Result<ExitCode> {
 
         let mut out = io::stdout().lock();
         print(&mut out, &outcome, took)?;
+        let timeline = observer.timeline();
+        writeln!(out, "\n{timeline}")?;
+        trace.map(|mut file| file.write_all(timeline.to_json().as_bytes())).transpose()?;
         let (tasks, operations, buffers) = (left.tasks, left.operations, left.buffers);
         writeln!(out, "left: {tasks} tasks, {operations} kernel operations, {buffers} buffers")?;
         Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
