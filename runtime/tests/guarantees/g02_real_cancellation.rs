@@ -48,7 +48,7 @@ fn the_kernel_lists_the_requests_before_the_deadline_and_none_when_the_scope_ret
                 Ok(())
             });
             assert_eq!(cancellation(request.await), (Reason::Deadline, "request"));
-            assert_eq!(parked_in_the_kernel(), []);
+            assert_eq!(parked_in_the_kernel(), [0; 0]);
             client.take_unsent();
             if seen.get() {
                 return;
