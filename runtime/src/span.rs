@@ -23,6 +23,10 @@ impl Span {
         ))
     }
 
+    pub(crate) fn none() -> Span {
+        Span(tracing::Span::none())
+    }
+
     pub(crate) fn current() -> Span {
         Span(tracing::Span::current())
     }
@@ -37,6 +41,10 @@ impl Span {
 impl Span {
     #[inline]
     pub(crate) fn new(_: &Core, _: NodeId, _: Option<&Span>) -> Span {
+        Span()
+    }
+
+    pub(crate) fn none() -> Span {
         Span()
     }
 

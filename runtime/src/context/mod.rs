@@ -118,6 +118,15 @@ impl Core {
         result
     }
 
+    /// Runs `work`, and only afterwards the user code that its work on the tree called for.
+    pub(crate) fn holding_back<T>(&self, work: impl FnOnce() -> T) -> T {
+        let outer = self.running_deferred.replace(true);
+        let held = OnDrop(|| self.running_deferred.set(outer));
+        let result = work();
+        drop(held);
+        self.tree(|_| result)
+    }
+
     /// Reads the tree.
     #[inline(always)]
     pub(crate) fn peek<T>(&self, look: impl FnOnce(&Tree) -> T) -> T {

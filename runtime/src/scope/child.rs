@@ -27,10 +27,10 @@ pub(super) struct Child<T, F> {
 
 impl<T, F> Child<T, F> {
     #[inline]
-    pub(super) fn new(future: F) -> Child<T, F> {
+    pub(super) fn new(future: F) -> Rc<Child<T, F>> {
         let status =
             Status { node: Cell::new(None), outcome: Cell::new(None), joiner: Cell::default() };
-        Child { status, future: RefCell::new(Some(future)) }
+        Rc::new(Child { status, future: RefCell::new(Some(future)) })
     }
 
     #[inline]
@@ -54,8 +54,8 @@ impl<T, E, F: Future<Output = Result<T, E>>> Runnable<E> for Child<T, F> {
     #[inline]
     fn poll(&self, cx: &mut Context<'_>) -> Poll<Result<(), E>> {
         let mut future = self.future.borrow_mut();
-        // SAFETY: the child is in an `Rc` that is never unwrapped, and the future leaves its
-        // `Option` only by being dropped in place.
+        // SAFETY: `new` puts the child in an `Rc` that is never unwrapped. The future leaves its
+        // `Option` only by the assignment in `drop_future`, which drops it in place.
         let future =
             unsafe { Pin::new_unchecked(future.as_mut().expect("an ended child is not polled")) };
         future.poll(cx).map_ok(|value| self.status.outcome.set(Some(Ok(value))))

@@ -61,9 +61,10 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         let value = Rc::new(value);
         let address = Rc::as_ptr(&value);
         self.cleanup.borrow_mut().owned.push(value);
-        // SAFETY: the `Rc` is dropped only by the scope's `Runner`, after the body, the children,
-        // their results and the deferred futures. Nothing else can hold a `&'s`: the scope's result
-        // and `'env` cannot name `'s`. If the scope is forgotten, the `Rc` is leaked.
+        // SAFETY: only the scope's `Runner` drops the `Rc`, after the body, the children, their
+        // results and the deferred futures; if it is forgotten, the `Rc` is leaked. The body works
+        // for any `'s`, so nothing else can hold a `&'s`: not the scope's result, error or policy,
+        // not an owned value (`'env`), and not a waker or a spawner's job (`'static`).
         unsafe { &*address }
     }
 

@@ -22,7 +22,7 @@ use crate::error::Cancelled;
 use crate::memory::Share;
 use crate::span::Span;
 use crate::task::cancellable;
-use crate::tree::{Extra, Kind};
+use crate::tree::{Extra, Kind, NodeId};
 use child::{Child, Runnable};
 use cleanup::Cleanup;
 use roster::{Role, Roster};
@@ -98,14 +98,12 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         future: impl Future<Output = Result<T, E>> + 's,
         background: bool,
     ) -> Task<'s, T> {
-        let child = Rc::new(Child::new(future));
-        let key = self.children.borrow().vacant_key();
-        match self.roster.enrol(name, key, background) {
+        let child = Child::new(future);
+        match self.roster.enrol(name, background) {
             Ok((node, role)) => {
                 child.started(node);
                 let span = Span::new(&self.roster.region.core, node, Some(&self.roster.span));
-                self.children.borrow_mut().insert(Slot { child: child.clone(), role, span });
-                self.roster.launch(node, role);
+                self.seat(node, Slot { child: child.clone(), role, span });
             }
             Err(refused) => {
                 child.finish(Some(refused));
@@ -113,6 +111,14 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
             }
         }
         Task::new(&self.roster, child)
+    }
+
+    /// Keeps a child that has been enrolled as `node`, and starts it.
+    #[inline]
+    fn seat(&self, node: NodeId, slot: Slot<'s, E>) {
+        let role = slot.role;
+        let key = self.children.borrow_mut().insert(slot);
+        self.roster.launch(node, key, role);
     }
 
     /// Waits until a child spawned now would run at once under the [`limit`](ScopeBuilder::limit).

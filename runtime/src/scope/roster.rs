@@ -72,7 +72,6 @@ impl Roster {
     pub(super) fn enrol(
         &self,
         name: &'static str,
-        key: usize,
         background: bool,
     ) -> Result<(NodeId, Role), Cancelled> {
         let Region { core, id, .. } = &self.region;
@@ -91,7 +90,6 @@ impl Roster {
                     .unwrap_or(Cancelled::new(Reason::Request, tree[*id].name)));
             }
             let node = tree.insert(*id, Kind::Task, name);
-            tree[node].key = key as u32;
             tree[*id].key = tree[*id].key.saturating_add(1);
             Ok(node)
         })?;
@@ -110,12 +108,15 @@ impl Roster {
         Ok((node, role))
     }
 
-    /// Schedules a child that was just enrolled, unless it has to queue.
+    /// Tells an enrolled child's node its key, and schedules it unless it has to queue.
     #[inline]
-    pub(super) fn launch(&self, node: NodeId, role: Role) {
-        self.region.core.tree(|tree| match role {
-            Role::Queued(_) => tree[node].queued = true,
-            _ => tree.wake(node),
+    pub(super) fn launch(&self, node: NodeId, key: usize, role: Role) {
+        self.region.core.tree(|tree| {
+            tree[node].key = key as u32;
+            match role {
+                Role::Queued(_) => tree[node].queued = true,
+                _ => tree.wake(node),
+            }
         });
     }
 

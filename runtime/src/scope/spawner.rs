@@ -1,12 +1,15 @@
 //! A `'static` handle to a scope, for work that outlives whoever starts it.
 
+use super::child::Child;
 use super::region::Region;
-use super::{Bounded, Limit, Scope};
+use super::roster::Roster;
+use super::{Bounded, Limit, Scope, Slot};
 use crate::buf::Pool;
 use crate::context::Core;
 use crate::driver::Tick;
 use crate::error::{Cancelled, Reason};
 use crate::memory::Share;
+use crate::span::Span;
 use crate::tree::{Count, Kind, NodeId, NodeRef};
 use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
@@ -18,7 +21,7 @@ use std::{fmt, ptr};
 type Job = Pin<Box<dyn Future<Output = ()>>>;
 
 /// [`adopt`], for the types of one scope.
-type Adopt = unsafe fn(*const (), &'static str, Job, bool) -> Result<(), Cancelled>;
+type Adopt = unsafe fn(*const (), &'static str, &mut Option<Job>, bool) -> Result<(), Cancelled>;
 
 /// A `'static` handle to a scope, from [`Scope::spawner`]. Work that must outlive a request goes
 /// through it to a longer-lived parent, the *service scope*, and takes that scope's deadline and
@@ -97,31 +100,35 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     }
 }
 
-/// Makes `job` a child of `scope`.
+/// Takes `job` and makes it a child of `scope`. A job that is refused is left where it is.
+///
+/// Whoever holds a spawner may hold the scope's future too, so any user code could drop the scope.
+/// This therefore runs none: it drops no job, and calls no `tracing` subscriber.
 ///
 /// # Safety
-/// `scope` must point to a `Scope` with the error type `E` that has not been dropped.
+/// `scope` must point to a `Scope` with the error type `E` that has not been dropped, and its core
+/// must be [holding back](Core::holding_back) user code.
 unsafe fn adopt<E>(
     scope: *const (),
     name: &'static str,
-    job: Job,
+    job: &mut Option<Job>,
     background: bool,
 ) -> Result<(), Cancelled> {
-    // SAFETY: the caller promises a live scope. Its lifetimes do not matter: the job borrows
-    // nothing, and starting a child touches no other child, so this holds for a forgotten scope too.
+    // SAFETY: the scope is alive, and nothing here can drop it. The child borrows only the scope,
+    // which drops its children first. No other child is touched, so this holds even if the scope
+    // was forgotten and `'env` has ended.
     let scope = unsafe { &*scope.cast::<Scope<'_, '_, E>>() };
-    let child = async {
-        job.await;
+    let Roster { region, span, .. } = &scope.roster;
+    let (node, role) = scope.roster.enrol(name, background)?;
+    let mut job = job.take().expect("a job is adopted once");
+    let child = Child::new(async move {
+        let span = Span::new(&region.core, node, Some(span));
+        poll_fn(|cx| span.in_scope(|| job.as_mut().poll(cx))).await;
         Ok(())
-    };
-    let region = &scope.roster.region;
-    match scope.start(name, child, background).is_finished() {
-        false => {
-            region.core.tree(|tree| tree.count(region.id, Count::ServiceTask));
-            Ok(())
-        }
-        true => Err(region.cancelled().unwrap_or(Cancelled::new(Reason::Request, region.name()))),
-    }
+    });
+    scope.seat(node, Slot { child, role, span: Span::none() });
+    region.core.tree(|tree| tree.count(region.id, Count::ServiceTask));
+    Ok(())
 }
 
 impl Spawner {
@@ -149,9 +156,11 @@ impl Spawner {
 
     fn start(&self, name: &'static str, job: Job, background: bool) -> Result<(), Cancelled> {
         let Some((scope, adopt)) = self.0.scope.get() else { return self.0.annex.get().map(drop) };
+        let mut job = Some(job);
         // SAFETY: the two were made for each other. The scope is pinned in its own future, so it is
-        // dropped before its memory is reused, and its `Host` then clears the pointer.
-        unsafe { adopt(scope, name, job, background) }
+        // dropped before its memory is reused, and its `Host` then clears the pointer. No user code
+        // has run since that was read, and it is held back until `adopt` has returned.
+        self.0.core.holding_back(|| unsafe { adopt(scope, name, &mut job, background) })
     }
 
     /// The scope's pool. Buffers that are still held when the scope ends stay valid, and go on

@@ -5,14 +5,16 @@ use futures_util::task::{ArcWake, waker};
 use ringfence::observe::stats;
 use ringfence::task::{check_cancelled, yield_now};
 use ringfence::time::{sleep, timeout};
-use ringfence::{Builder, Reason, ReportKind, Runtime, scope};
+use ringfence::{Builder, CancelHandle, Local, Reason, ReportKind, Runtime, Spawner, scope};
 use ringfence_net::{TcpListener, TcpStream};
 use ringfence_testkit::*;
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io::{Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
@@ -200,8 +202,8 @@ fn a_waker_that_outlives_its_task_or_its_runtime_does_no_harm() {
 #[test]
 fn thread_locals_can_hold_a_runtime_a_socket_and_a_waker_in_any_order() {
     thread_local! {
-        static KEPT: [RefCell<Option<Box<dyn std::any::Any>>>; 1] = Default::default();
-        static KEPT_TOO: RefCell<Option<Box<dyn std::any::Any>>> = const { RefCell::new(None) };
+        static KEPT: [RefCell<Option<Box<dyn Any>>>; 1] = Default::default();
+        static KEPT_TOO: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) };
     }
     fn keep(builder: &Builder, runtime_first: bool) {
         // Destructors are registered at the first use, before or after the runtime's own.
@@ -212,7 +214,7 @@ fn thread_locals_can_hold_a_runtime_a_socket_and_a_waker_in_any_order() {
         let mut accepting = Box::pin(async move { timeout(LONG, listener.accept()).await });
         assert!(runtime.block_on(poll_once(accepting.as_mut())).is_pending());
         let rest = (sockets, OnDrop(move || waker.wake_by_ref()), accepting);
-        let mut both: [Box<dyn std::any::Any>; 2] = [Box::new(runtime), Box::new(rest)];
+        let mut both: [Box<dyn Any>; 2] = [Box::new(runtime), Box::new(rest)];
         both.rotate_left(usize::from(runtime_first));
         let [one, other] = both;
         KEPT.with(|kept| kept[0].replace(Some(one)));
@@ -311,5 +313,48 @@ fn destructors_may_call_back_into_the_runtime() {
         });
         all.await.unwrap_err();
         assert_eq!(drops.load(Ordering::Relaxed), 7);
+    });
+}
+
+/// Starts a scope that never ends, with `waker`, and returns it with its spawner.
+fn started_service(handle: &CancelHandle, waker: &Waker) -> (Box<dyn Any>, Spawner) {
+    let spawner = Rc::new(Cell::new(None));
+    let slot = spawner.clone();
+    let mut service = Box::pin(scope("service").cancel_on(handle).fail_fast(async move |s| {
+        slot.set(Some(s.spawner()));
+        forever().await
+    }));
+    assert!(service.as_mut().poll(&mut Context::from_waker(waker)).is_pending());
+    (Box::new(service), spawner.take().unwrap())
+}
+
+#[test]
+fn a_refused_job_may_own_the_scope_that_refuses_it() {
+    on_every_backend(async || {
+        let handle = CancelHandle::new();
+        let (service, spawner) = started_service(&handle, Waker::noop());
+        handle.cancel_with(Reason::Shutdown);
+        let refused = spawner.spawn("owner", holding(service, async {})).unwrap_err();
+        assert_eq!((refused.reason(), refused.scope()), (Reason::Shutdown, "service"));
+    });
+}
+
+#[test]
+fn the_waker_of_a_scope_may_drop_it_when_a_job_is_spawned() {
+    struct Dropper(Mutex<Option<Local<Box<dyn Any>>>>);
+    impl ArcWake for Dropper {
+        fn wake_by_ref(this: &Arc<Self>) {
+            drop(this.0.lock().unwrap().take());
+        }
+    }
+    on_every_backend(async || {
+        let (log, dropper) = (Rc::new(Log::default()), Arc::new(Dropper(Mutex::new(None))));
+        let (service, spawner) = started_service(&CancelHandle::new(), &waker(dropper.clone()));
+        *dropper.0.lock().unwrap() = Some(Local::new(service));
+        let noted = log.clone();
+        let job = holding(OnDrop(move || noted.note("dropped")), async { panic!("it ran") });
+        spawner.spawn("job", job).unwrap();
+        assert_eq!((log.events(), stats().tasks), (vec!["dropped"], 0));
+        spawner.spawn("late", async {}).unwrap_err();
     });
 }
