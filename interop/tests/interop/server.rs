@@ -12,7 +12,7 @@ use ringfence::time::{deadline, now, sleep, within};
 use ringfence::{Local, scope};
 use ringfence_net::TcpStream;
 use ringfence_net::http::HttpServer;
-use ringfence_testkit::{LONG, SHORT, on_every_backend, pair};
+use ringfence_testkit::{LONG, SHORT, on_every_backend, pair, run, with_simulator};
 use std::cell::Cell;
 use std::future::pending;
 use std::io;
@@ -185,6 +185,28 @@ fn a_client_that_never_reads_is_closed() {
             until(|| server.closed.get() == 1).await;
         })
         .await;
+    });
+}
+
+#[test]
+fn a_connection_is_not_idle_while_a_slow_client_reads_a_body_of_one_frame() {
+    // More than the window of an HTTP/2 client, so that the rest waits in the server.
+    const SIZE: usize = 3 << 20;
+    let test = async |protocol: Protocol, scope: &ringfence::Spawner| {
+        let router = Router::new().route("/", get(async || vec![7u8; SIZE]));
+        let server = protocol.serve_with(scope, HttpServer::new().header_timeout(LONG / 8), router);
+        let client = protocol.client().build(scope);
+        let reply = client.get(server.uri("/")).await.unwrap();
+        assert_eq!(reply.headers()["content-length"], SIZE.to_string());
+        sleep(LONG * 3 / 4).await.unwrap();
+        assert_eq!(reply.into_body().bytes(SIZE).await.unwrap().len(), SIZE);
+        sleep(LONG * 3 / 4).await.unwrap();
+        assert_eq!(server.closed.get(), 1);
+    };
+    with_simulator(|builder| {
+        for protocol in Protocol::PLAIN {
+            run(&builder, in_service(async |scope| test(protocol, scope).await));
+        }
     });
 }
 

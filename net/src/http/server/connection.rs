@@ -1,5 +1,6 @@
 //! One connection, from its handshake to its close.
 
+use super::activity::{Activity, Streams};
 use super::{HttpServer, HttpService, request};
 use crate::Adapter;
 use crate::http::transport::{Stream, Transport};
@@ -7,17 +8,15 @@ use crate::http::{Executor, for_hyper, unless};
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
-use hyper::service::service_fn;
+use hyper::service::{Service, service_fn};
 use ringfence::io::Socket;
 use ringfence::sync::oneshot;
-use ringfence::time::{sleep, timeout};
-use ringfence::{Cancelled, Failure, Spawner, scope};
-use std::cell::Cell;
+use ringfence::time::timeout;
+use ringfence::{Failure, Spawner, scope};
 use std::io;
 use std::ops::ControlFlow;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
 
 /// The most that a request's head may take, in either protocol.
 const MAX_HEAD: u32 = 64 * 1024;
@@ -56,6 +55,7 @@ impl HttpServer {
             });
             let ended = if is_http2 {
                 let activity = Rc::new(Activity::default());
+                let service = service_fn(|request| activity.follow(service.call(request)));
                 let mut hyper = Box::pin(
                     http2::Builder::new(Streams { scope: spawner, activity: activity.clone() })
                         .max_header_list_size(MAX_HEAD)
@@ -117,50 +117,4 @@ impl HttpServer {
 pub(super) fn log_panic(failure: Failure<io::Error>) -> ControlFlow<Failure<io::Error>> {
     log::error!(target: "ringfence", "{:?}", failure.to_string());
     ControlFlow::Continue(())
-}
-
-/// Tells when an HTTP/2 connection is idle. For HTTP/1.1, hyper's header timeout does that.
-#[derive(Default)]
-struct Activity {
-    streams: Cell<usize>,
-    /// A stream has ended since the last look.
-    was_used: Cell<bool>,
-}
-
-impl Activity {
-    /// Waits for a whole `period` without a stream.
-    async fn idle(&self, period: Duration) -> Result<(), Cancelled> {
-        loop {
-            sleep(period).await?;
-            if !(self.was_used.take() || self.streams.get() > 0) {
-                return Ok(());
-            }
-        }
-    }
-}
-
-/// Runs HTTP/2 streams as children of their connection's scope, and counts them.
-#[derive(Clone)]
-struct Streams {
-    scope: Spawner,
-    activity: Rc<Activity>,
-}
-
-impl<F: Future + 'static> hyper::rt::Executor<F> for Streams {
-    fn execute(&self, future: F) {
-        struct Counted(Rc<Activity>);
-        impl Drop for Counted {
-            fn drop(&mut self) {
-                self.0.streams.update(|count| count - 1);
-                self.0.was_used.set(true);
-            }
-        }
-        self.activity.streams.update(|count| count + 1);
-        let counted = Counted(self.activity.clone());
-        // A refusal drops the stream, which resets it.
-        let _ = self.scope.spawn("stream", async move {
-            let _counted = counted;
-            future.await;
-        });
-    }
 }

@@ -1,5 +1,6 @@
 //! Serving a tower service.
 
+mod activity;
 mod connection;
 mod request;
 
