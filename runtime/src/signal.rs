@@ -5,11 +5,11 @@
 
 use crate::affinity;
 use crate::context::Core;
-use crate::error::Cancelled;
+use crate::error::{Cancelled, Panic};
 use crate::job::lock;
 use crate::remote::{self, Receiver, Sender};
+use socket2::SockRef;
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -107,13 +107,10 @@ impl Registry {
             return Ok(());
         }
         let pipe = *self.pipe.insert(self.pipe.map_or_else(start_relay, Ok)?);
-        let (fd, number) = (pipe.as_raw_fd(), signal.number());
-        let handler = move || {
-            // SAFETY: the descriptor is never closed, and the buffer is one live byte.
-            unsafe { libc::send(fd, (&raw const number).cast(), 1, libc::MSG_DONTWAIT) };
-        };
-        // SAFETY: the handler only calls `send`, which is async-signal-safe, and cannot panic. The
-        // registry saves and restores `errno` around it.
+        let (number, flags) = (signal.number(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+        let handler = move || _ = SockRef::from(pipe).send_with_flags(&[number], flags);
+        // SAFETY: the handler is one call of `send`, which is async-signal-safe. It neither
+        // allocates nor panics, and the registry saves and restores `errno` around it.
         unsafe { signal_hook_registry::register(number.into(), handler) }?;
         self.handled.push(signal);
         Ok(())
@@ -131,7 +128,8 @@ fn start_relay() -> io::Result<&'static UnixStream> {
             let subscribers = lock(&REGISTRY).subscribers.clone();
             for Subscriber { wanted, queue } in subscribers.iter().map(Arc::as_ref) {
                 if let Some(&signal) = wanted.iter().find(|signal| signal.number() == number) {
-                    let _ = queue.try_send(signal);
+                    // One waker's panic must not end the signals of the whole process.
+                    let _ = Panic::catch(|| queue.try_send(signal));
                 }
             }
         }

@@ -1,14 +1,16 @@
 use crate::cores;
-use nix::sys::signal::{SIGUSR1, SIGUSR2, kill};
+use nix::sys::signal::{SIGHUP, SIGUSR1, SIGUSR2, kill};
 use nix::unistd::Pid;
 use ringfence::signal::{Signal, Signals};
 use ringfence::time::timeout;
-use ringfence_testkit::{SHORT, with_real_backends};
+use ringfence_testkit::{LONG, SHORT, on_real_backends, with_real_backends};
 use std::io;
-use std::sync::Barrier;
+use std::pin::pin;
+use std::sync::{Arc, Barrier};
+use std::task::{Context, Wake, Waker};
 
-// One test, since signals are the whole process's. The harness's threads and the cores all started
-// before the subscription, and none blocks the signal.
+// Each test has signals of its own, since they are the whole process's. The harness's threads and
+// the cores all started before the subscription, and none blocks the signal.
 #[test]
 fn every_subscriber_gets_its_signals_whatever_threads_came_first() {
     with_real_backends(|builder| {
@@ -29,5 +31,22 @@ fn every_subscriber_gets_its_signals_whatever_threads_came_first() {
             Ok(())
         });
         ended.unwrap();
+    });
+}
+
+#[test]
+fn a_waker_that_panics_costs_no_other_subscriber_its_signal() {
+    struct Panics;
+    impl Wake for Panics {
+        fn wake(self: Arc<Self>) {
+            panic!("a waker panics");
+        }
+    }
+    on_real_backends(async || {
+        let [first, second] = [(); 2].map(|()| Signals::new([Signal::Hangup]).unwrap());
+        let (waiting, waker) = (pin!(first.recv()), Waker::from(Arc::new(Panics)));
+        assert!(waiting.poll(&mut Context::from_waker(&waker)).is_pending());
+        kill(Pid::this(), SIGHUP).unwrap();
+        assert_eq!(timeout(LONG, second.recv()).await.unwrap(), Signal::Hangup);
     });
 }
