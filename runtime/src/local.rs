@@ -1,12 +1,11 @@
 //! A value that stays on its thread, in a wrapper that may leave it.
 
 use std::cell::Cell;
-use std::fmt;
-use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
+use std::{fmt, mem};
 
 /// Makes any value `Send + Sync`, for libraries that demand it though they stay on one thread.
 ///
@@ -28,7 +27,8 @@ use std::task::{Context, Poll};
 /// ```
 #[must_use]
 pub struct Local<T> {
-    value: ManuallyDrop<Pin<Box<T>>>,
+    /// `None` only on the way out of `into_inner` or `drop`.
+    value: Option<Pin<Box<T>>>,
     home: u64,
 }
 
@@ -37,6 +37,8 @@ pub struct Local<T> {
 unsafe impl<T> Send for Local<T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T> Sync for Local<T> {}
+
+const PRESENT: &str = "the value stays until its wrapper goes";
 
 /// A number for the calling thread. Unlike `thread::current`, it costs one load.
 #[inline]
@@ -52,7 +54,7 @@ fn this_thread() -> u64 {
 impl<T> Local<T> {
     /// Ties `value` to the calling thread.
     pub fn new(value: T) -> Local<T> {
-        Local { value: ManuallyDrop::new(Box::pin(value)), home: this_thread() }
+        Local { value: Some(Box::pin(value)), home: this_thread() }
     }
 
     /// Takes the value out.
@@ -60,14 +62,12 @@ impl<T> Local<T> {
     /// # Panics
     /// On another thread.
     #[track_caller]
-    pub fn into_inner(local: Local<T>) -> T
+    pub fn into_inner(mut local: Local<T>) -> T
     where
         T: Unpin,
     {
         local.assert_home();
-        let mut local = ManuallyDrop::new(local);
-        // SAFETY: the wrapper is neither used nor dropped after this.
-        *Pin::into_inner(unsafe { ManuallyDrop::take(&mut local.value) })
+        *Pin::into_inner(local.value.take().expect(PRESENT))
     }
 
     #[inline]
@@ -87,7 +87,7 @@ impl<T> Deref for Local<T> {
     #[track_caller]
     fn deref(&self) -> &T {
         self.assert_home();
-        &self.value
+        self.value.as_ref().expect(PRESENT)
     }
 }
 
@@ -96,7 +96,7 @@ impl<T: Unpin> DerefMut for Local<T> {
     #[track_caller]
     fn deref_mut(&mut self) -> &mut T {
         self.assert_home();
-        &mut self.value
+        self.value.as_mut().expect(PRESENT)
     }
 }
 
@@ -106,7 +106,7 @@ impl<F: Future> Future for Local<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         self.assert_home();
-        self.get_mut().value.as_mut().poll(cx)
+        self.get_mut().value.as_mut().expect(PRESENT).as_mut().poll(cx)
     }
 }
 
@@ -118,9 +118,8 @@ impl<T: Clone> Clone for Local<T> {
 
 impl<T> Drop for Local<T> {
     fn drop(&mut self) {
-        if self.home == this_thread() {
-            // SAFETY: the value is not used after this.
-            unsafe { ManuallyDrop::drop(&mut self.value) }
+        if self.home != this_thread() {
+            mem::forget(self.value.take());
         }
     }
 }

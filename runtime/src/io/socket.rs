@@ -90,8 +90,12 @@ impl Socket {
     }
 
     /// Takes over a socket from elsewhere, and makes it non-blocking.
+    ///
+    /// # Errors
+    /// If `fd` is not a socket: use a [`Descriptor`](super::Descriptor) for that.
     pub fn from_fd(fd: OwnedFd) -> io::Result<Socket> {
         Core::require_real("descriptors")?;
+        SockRef::from(&fd).r#type()?;
         SockRef::from(&fd).set_nonblocking(true)?;
         Ok(Socket::new(Handle::new(fd)))
     }
@@ -194,7 +198,8 @@ impl Socket {
     /// the peer is reading. `None` if the socket cannot say, as in the simulator.
     pub fn send_backlog(&self) -> Option<usize> {
         let mut backlog: libc::c_int = 0;
-        // SAFETY: this request writes one `int`, and the descriptor is open or -1.
+        // SAFETY: on a socket this request writes one `int`. The descriptor is an open socket, which
+        // `from_fd` checks, or -1.
         let result = unsafe { libc::ioctl(self.0.handle.raw(), libc::TIOCOUTQ, &raw mut backlog) };
         usize::try_from(backlog).ok().filter(|_| result == 0)
     }

@@ -5,6 +5,7 @@ use super::readiness::{Place, Readiness};
 use crate::driver::{Handle, Payload, Request};
 use crate::memory::{Arena, Chunk};
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::SockRef;
 use std::io;
 use std::rc::Rc;
@@ -67,11 +68,10 @@ pub(super) fn attempt(request: &mut Request, readiness: &Readiness, arena: &Rc<A
         Request::Ready { handle, events } => {
             let direction = if *events == libc::POLLIN { Read } else { Write };
             when_ready(readiness, handle, direction, || {
-                let mut wanted = libc::pollfd { fd: handle.raw(), events: *events, revents: 0 };
-                // SAFETY: the pointer is to one `pollfd`.
-                match unsafe { libc::poll(&mut wanted, 1, 0) } {
+                let wanted = PollFd::new(handle.fd()?, PollFlags::from_bits_retain(*events));
+                match poll(&mut [wanted], PollTimeout::ZERO)? {
                     0 => Err(Errno::EAGAIN.into()),
-                    count => counted(count as isize),
+                    count => Ok(Outcome::Ended(count)),
                 }
             })
         }

@@ -86,8 +86,8 @@ impl BufferRing {
                 break;
             }
             let spare = self.blocks[position].insert(self.arena.take()).spare();
-            // SAFETY: the position is inside the allocation. The kernel is done with this entry,
-            // and touches the ring only while this thread is in a system call.
+            // SAFETY: the mask keeps the position inside the allocation. The entry has no block, so
+            // the kernel is done with it, and reads it again only after the tail has passed it.
             let entry = unsafe { self.entries.add(position).as_mut() };
             entry.set_addr(spare.as_mut_ptr() as u64);
             entry.set_len(spare.len() as u32);
@@ -136,7 +136,8 @@ impl BufferRing {
 
 impl Drop for BufferRing {
     fn drop(&mut self) {
-        // SAFETY: allocated with this layout, and no receive is in flight (rule 2).
+        // SAFETY: allocated with this layout. The kernel reads it only for a receive, and none is in
+        // flight (rule 2).
         unsafe { alloc::dealloc(self.entries.as_ptr().cast(), self.layout) };
     }
 }
