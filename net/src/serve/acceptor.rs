@@ -8,8 +8,11 @@ use ringfence::buf::Pool;
 use ringfence::sync::Event;
 use ringfence::{Cancelled, scope};
 use std::convert::Infallible;
+use std::future::{pending, poll_fn};
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::{fmt, io};
 
 /// What all the cores of a server share.
@@ -64,13 +67,38 @@ impl<'c> Connection<'c> {
         self.local.stopping.is_set()
     }
 
-    /// Waits until the server [is stopping](Self::is_stopping). Race it with the wait for a next
-    /// request, to close an idle connection at once.
+    /// Waits until the server [is stopping](Self::is_stopping). For a handler with something to say
+    /// then; to close an idle connection, see [`unless_stopping`](Self::unless_stopping).
     ///
     /// # Cancellation
     /// Nothing is lost.
     pub fn stopping(self) -> impl Future<Output = Result<(), Cancelled>> + 'c {
         self.local.stopping.wait()
+    }
+
+    /// Awaits `future`, or drops it and gives `None` once the server
+    /// [is stopping](Self::is_stopping). Put it around the wait for a next request, so that an idle
+    /// connection does not use up the grace period.
+    ///
+    /// If the server is stopping already, `future` is never polled.
+    ///
+    /// # Cancellation
+    /// As for `future`: a cancellation comes out in its output, and never as `None`.
+    pub async fn unless_stopping<F: IntoFuture>(self, future: F) -> Option<F::Output> {
+        if self.is_stopping() {
+            return None;
+        }
+        let mut future = pin!(future.into_future());
+        let mut stopped = pin!(async {
+            if self.stopping().await.is_err() {
+                pending::<()>().await;
+            }
+        });
+        poll_fn(|cx| match future.as_mut().poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending => stopped.as_mut().poll(cx).map(|()| None),
+        })
+        .await
     }
 }
 

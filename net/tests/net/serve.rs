@@ -168,6 +168,36 @@ fn stopping_closes_the_listener_tells_the_handlers_and_lets_them_finish() {
 }
 
 #[test]
+fn unless_stopping_gives_way_to_a_stop_and_passes_a_cancellation_on() {
+    with_real_backends(|builder| {
+        let handler = async |stream: TcpStream, connection: Connection<'_>| {
+            let next = || connection.unless_stopping(stream.recv(connection.pool()));
+            let mut seen = None;
+            let _ = ringfence::time::within(SHORT, async {
+                seen = connection.unless_stopping(sleep(LONG)).await;
+            })
+            .await;
+            assert_eq!(seen.unwrap().unwrap_err().reason(), Reason::Deadline);
+            while let Some(received) = next().await {
+                stream.send_all(received?.unwrap()).await?;
+            }
+            assert_eq!(connection.unless_stopping(async {}).await, None);
+            stream.send_all(b"s").await
+        };
+        let stopped = with_clients(
+            two_cores(builder),
+            |server| server.serve(handler),
+            |addr, stop| {
+                let client = served(addr);
+                stop.stop();
+                assert_eq!(io::read_to_string(client).unwrap(), "s");
+            },
+        );
+        assert!(stopped.is_clean(), "{stopped}");
+    });
+}
+
+#[test]
 fn connections_that_were_waiting_at_the_stop_are_served() {
     with_real_backends(|builder| {
         let server = two_cores(builder).max_connections(1);
