@@ -3,3 +3,7 @@
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/http.md")]
 struct Http;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tokio.md")]
+struct Tokio;

@@ -1,6 +1,7 @@
-//! The built `echo`, `proxy` and `gateway` binaries, driven from outside over loopback.
+//! The built servers, driven from outside over loopback.
 
 mod admin;
+mod cache;
 mod echo;
 mod flags;
 mod gateway;
