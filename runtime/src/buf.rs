@@ -34,12 +34,14 @@ impl<'s> Pool<'s> {
     }
 
     /// How many bytes each buffer holds: [`Builder::buffer_size`](crate::Builder::buffer_size).
+    #[must_use]
     pub fn buffer_size(self) -> usize {
         self.share.block_size()
     }
 
     /// How many buffers count against this pool now. If it has a limit or a reservation, that
     /// includes those of the pools inside it.
+    #[must_use]
     pub fn held(self) -> usize {
         self.share.held()
     }
@@ -92,24 +94,26 @@ impl<'s> Buf<'s> {
     }
 
     /// How many more bytes can be appended. It is 0 while the buffer is shared.
+    #[must_use]
     pub fn room(&self) -> usize {
         self.chunk.room()
     }
 
     /// Appends as much of `bytes` as there is room for, and returns how much that was.
     #[must_use = "bytes that did not fit were not appended"]
-    pub fn fill(&mut self, bytes: &[u8]) -> usize {
+    pub fn append(&mut self, bytes: &[u8]) -> usize {
         self.chunk.append(bytes)
     }
 
     /// Appends up to `count` zeros and returns them, for an encoder to write over.
-    pub fn fill_zeros(&mut self, count: usize) -> &mut [u8] {
+    pub fn append_zeros(&mut self, count: usize) -> &mut [u8] {
         let start = self.len();
         self.chunk.append_zeros(count);
         self.chunk.get_mut().map_or(&mut [], |bytes| &mut bytes[start..])
     }
 
     /// The bytes for writing, unless the buffer is shared or was made from `Bytes` or a static.
+    #[must_use]
     pub fn get_mut(&mut self) -> Option<&mut [u8]> {
         self.chunk.get_mut()
     }
@@ -172,7 +176,7 @@ impl AsRef<[u8]> for Buf<'_> {
 /// Writes are short when the room runs out, so `write_all` and `write!` fail with `WriteZero`.
 impl io::Write for Buf<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(self.fill(bytes))
+        Ok(self.append(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,11 +1,11 @@
 //! One runtime on each CPU, under root scopes that stand or fall together.
 
-use crate::DriverChoice;
 use crate::affinity;
 use crate::context::OnDrop;
-use crate::error::{Causes, Reason, ScopeError};
-use crate::executor::{Builder, Runtime};
-use crate::remote::{self, Hosts};
+use crate::driver::choice::DriverChoice;
+use crate::error::{Causes, Fault, Reason, ScopeError};
+use crate::executor::{Agreement, Builder, Runtime};
+use crate::remote::hosts::{Hosts, set_core_index};
 use crate::report::Report;
 use crate::scope::{CancelHandle, Scope, scope};
 use std::cell::Cell;
@@ -15,20 +15,6 @@ use std::{io, panic, thread};
 
 /// The name of each core's root scope.
 const ROOT: &str = "core";
-
-thread_local! {
-    static INDEX: Cell<Option<usize>> = const { Cell::new(None) };
-}
-
-/// Which of the [`Cores`] the calling thread is, from 0. `None` on any other thread.
-pub fn core_index() -> Option<usize> {
-    INDEX.get()
-}
-
-/// How many [`Cores`] there are, if the calling thread is one of them.
-pub fn core_count() -> Option<usize> {
-    remote::core_count()
-}
 
 /// Starts a thread and a runtime for each core.
 #[derive(Clone, Debug)]
@@ -52,6 +38,7 @@ impl Cores {
     }
 
     /// How many CPUs this process may use, by its affinity and its cgroup's quota.
+    #[must_use]
     pub fn allowed() -> usize {
         thread::available_parallelism().map_or(1, usize::from)
     }
@@ -64,15 +51,6 @@ impl Cores {
     /// Whether each thread is tied to one of the allowed CPUs.
     pub fn pin(self, pin: bool) -> Cores {
         Cores { pin, ..self }
-    }
-
-    /// Finds out which driver the cores get here, and why, by starting and stopping them. It is the
-    /// same on all: if one has to fall back to epoll, all do.
-    ///
-    /// # Errors
-    /// If a core cannot start.
-    pub fn probe(&self) -> io::Result<DriverChoice> {
-        Ok(self.clone().run(async |_| io::Result::Ok(DriverChoice::current()))?.remove(0))
     }
 
     /// The settings of every core's runtime.
@@ -91,9 +69,18 @@ impl Cores {
         Cores { runtime: self.runtime.on_report(both), ..self }
     }
 
+    /// Finds out which driver the cores get here, and why, by starting and stopping them. It is the
+    /// same on all: if one has to fall back to epoll, all do.
+    ///
+    /// # Errors
+    /// If a core cannot start.
+    pub fn probe(&self) -> io::Result<DriverChoice> {
+        Ok(self.clone().run(async |_| io::Result::Ok(DriverChoice::current()))?.remove(0))
+    }
+
     /// Runs `body` in a fail-fast root scope on every core, and returns their values in the order
-    /// of [`core_index`]. No body starts unless every core has, and a core whose body has ended
-    /// still hosts [remote children](remote::run_on) until all have.
+    /// of [`core_index`](crate::core_index). No body starts unless every core has, and a core whose
+    /// body has ended still hosts [remote children](crate::remote::run_on) until all have.
     ///
     /// # Errors
     /// A failure on one core cancels and joins the others, and comes first in the error. A core
@@ -112,7 +99,8 @@ impl Cores {
                 runtime.block_on(hosts.host(index, group.root(index, &body)))
             })
         });
-        let results = results.map_err(|error| remote::failed_to_start(ROOT, error))?;
+        let results =
+            results.map_err(|error| ScopeError::single(ROOT, Fault::Error(error.into())))?;
         merge(results, group.first_failed.get().copied())
     }
 
@@ -124,7 +112,7 @@ impl Cores {
     ) -> io::Result<Vec<T>> {
         let all_started = &OnceLock::new();
         let main = &main;
-        let agreement = &crate::executor::Agreement::default();
+        let agreement = &Agreement::default();
         thread::scope(|threads| {
             let (vote, votes) = mpsc::channel();
             let (tell, told) = mpsc::channel();
@@ -133,7 +121,7 @@ impl Cores {
                 thread::Builder::new().name(format!("ringfence-{index}")).spawn_scoped(
                     threads,
                     move || {
-                        INDEX.set(Some(index));
+                        set_core_index(index);
                         let runtime = cpu
                             .map_or(Ok(()), affinity::pin_to)
                             .and_then(|()| agreement.build(&self.runtime, vote));
@@ -207,11 +195,10 @@ impl Group {
 
 /// All the values, or all the errors as one, with those of core `first` in front.
 fn merge<T, E>(
-    results: Vec<Result<T, ScopeError<E>>>,
+    mut results: Vec<Result<T, ScopeError<E>>>,
     first: Option<usize>,
 ) -> Result<Vec<T>, ScopeError<E>> {
     let Some(first) = first else { return results.into_iter().collect() };
-    let mut results = results;
     results[..=first].rotate_right(1);
     let mut all = Causes::default();
     for ScopeError(causes) in results.into_iter().filter_map(Result::err) {

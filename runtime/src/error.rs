@@ -2,6 +2,8 @@
 
 use std::any::Any;
 use std::error::Error;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Mutex, PoisonError};
 use std::{fmt, io, panic};
 
@@ -49,16 +51,19 @@ impl Cancelled {
     }
 
     /// What set the cancellation off.
+    #[must_use]
     pub fn reason(&self) -> Reason {
         self.reason
     }
 
     /// The name of the scope that the cancellation came from.
+    #[must_use]
     pub fn scope(&self) -> &'static str {
         self.scope
     }
 
     /// The cancellation that `error` was made from, if it was made from one.
+    #[must_use]
     pub fn from_io(error: &io::Error) -> Option<Cancelled> {
         let inner = error.get_ref()?;
         match inner.downcast_ref::<ScopeError<io::Error>>() {
@@ -119,6 +124,12 @@ impl Panic {
         panic::catch_unwind(panic::AssertUnwindSafe(code)).map_err(Panic::new)
     }
 
+    /// Runs a future of the user's, catching a panic in any of its polls.
+    pub(crate) async fn catch_future<F: Future>(future: F) -> Result<F::Output, Panic> {
+        let mut future = pin!(future);
+        poll_fn(|cx| Panic::catch(|| future.as_mut().poll(cx))?.map(Ok)).await
+    }
+
     #[cold]
     fn new(payload: Box<dyn Any + Send>) -> Panic {
         let text = payload.downcast_ref::<&str>().copied();
@@ -128,6 +139,7 @@ impl Panic {
     }
 
     /// The panic's message.
+    #[must_use]
     pub fn message(&self) -> &str {
         &self.0.message
     }
@@ -169,21 +181,25 @@ impl<E> Failure<E> {
     }
 
     /// The name of the task.
+    #[must_use]
     pub fn task(&self) -> &'static str {
         self.task
     }
 
     /// How it failed.
+    #[must_use]
     pub fn fault(&self) -> &Fault<E> {
         &self.fault
     }
 
     /// How it failed, by value.
+    #[must_use]
     pub fn into_fault(self) -> Fault<E> {
         self.fault
     }
 
     /// The error that it returned, unless it panicked or overran.
+    #[must_use]
     pub fn error(&self) -> Option<&E> {
         match &self.fault {
             Fault::Error(error) => Some(error),
@@ -234,33 +250,45 @@ impl<E> Default for Causes<E> {
 }
 
 impl<E> ScopeError<E> {
+    /// The error of a scope whose only cause is `fault`, in the task `name`.
+    pub(crate) fn single(name: &'static str, fault: Fault<E>) -> ScopeError<E> {
+        let failures = vec![Failure::new(name, fault)];
+        ScopeError(Box::new(Causes { failures, ..Causes::default() }))
+    }
+
     /// Every failure, in the order in which they happened.
+    #[must_use]
     pub fn failures(&self) -> &[Failure<E>] {
         &self.0.failures
     }
 
     /// Every failure, by value.
+    #[must_use]
     pub fn into_failures(self) -> Vec<Failure<E>> {
         self.0.failures
     }
 
     /// The cancellation, if it came from a deadline or from outside and not from a failure here.
+    #[must_use]
     pub fn cancelled(&self) -> Option<&Cancelled> {
         self.0.cancelled.as_ref()
     }
 
     /// The errors that tasks returned after they were told of the cancellation. They are its
     /// effects, not failures.
+    #[must_use]
     pub fn after_cancel(&self) -> &[Failure<E>] {
         &self.0.after_cancel
     }
 
     /// The failures and overruns of [`defer`](crate::Scope::defer)red cleanup.
+    #[must_use]
     pub fn cleanup_failures(&self) -> &[Failure<E>] {
         &self.0.cleanup
     }
 
     /// The first cause alone, for `anyhow`, `thiserror` or `Box<dyn Error>`.
+    #[must_use]
     pub fn into_cause(self) -> E
     where
         E: From<Cancelled>,

@@ -31,11 +31,13 @@ pub struct TraceId(NonZeroU128);
 
 impl TraceId {
     /// `None` for zero, which is no trace id.
+    #[must_use]
     pub fn new(id: u128) -> Option<TraceId> {
         NonZeroU128::new(id).map(TraceId)
     }
 
     /// The number.
+    #[must_use]
     pub fn get(self) -> u128 {
         self.0.get()
     }

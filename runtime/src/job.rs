@@ -3,18 +3,14 @@
 use crate::context::Core;
 use crate::error::{Cancelled, Panic};
 use crate::inbox::{Inbox, Message};
+use crate::lock::lock;
 use crate::report::{Hook, Report, ReportKind};
 use crate::tree::{NodeId, NodeRef, Notify, Stop, Work};
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
-
-/// Locks what no user code runs under.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics under this lock")
-}
 
 /// Passes the gate that starts every wait, and returns the core.
 pub(crate) async fn admit() -> Result<Rc<Core>, Cancelled> {

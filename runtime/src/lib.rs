@@ -24,6 +24,20 @@
 //! ```
 //!
 //! Sockets and servers are in the `ringfence-net` crate.
+//!
+//! # What holds for every wait
+//! - In a cancelled scope it fails at once with [`Cancelled`], or with an error made from that. Its
+//!   section "Cancellation" says what is kept, and what cannot be undone.
+//! - It panics if it is polled outside a runtime, or under another than the one where it began.
+//!
+//! # Features
+//! | Feature | Adds |
+//! |---|---|
+//! | `macros` | The attributes `#[ringfence::main]` and `#[ringfence::test]` |
+//! | `sim` | The module `sim`: a virtual clock and network, for deterministic tests |
+//! | `json` | Snapshots and timelines of [`observe`] as JSON |
+//! | `metrics` | Histograms, and metrics in Prometheus's format |
+//! | `tracing` | A `tracing` span for every scope and task |
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("ringfence runs on 64-bit Linux only");
@@ -34,6 +48,8 @@ mod error;
 mod ids;
 
 mod local;
+
+mod lock;
 
 mod report;
 
@@ -91,12 +107,13 @@ mod cores;
 pub mod sim;
 
 pub use blocking::{StopFlag, ThreadPool, blocking};
-pub use cores::{Cores, core_count, core_index};
+pub use cores::Cores;
 pub use driver::choice::{Driver, DriverChoice};
 pub use error::{Cancelled, Failure, Fault, Panic, Reason, ScopeError};
 pub use executor::{Builder, Runtime};
 pub use local::Local;
 pub use policy::{Incomplete, QuorumBuilder, QuorumError, Restart};
+pub use remote::hosts::{core_count, core_index};
 pub use report::{Report, ReportKind};
 #[cfg(feature = "macros")]
 pub use ringfence_macros::{main, test};

@@ -62,6 +62,7 @@ impl<T> Local<T> {
     /// # Panics
     /// On another thread.
     #[track_caller]
+    #[must_use]
     pub fn into_inner(mut local: Local<T>) -> T
     where
         T: Unpin,

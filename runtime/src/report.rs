@@ -41,16 +41,19 @@ pub(crate) type Hook = Arc<dyn Fn(&Report) + Send + Sync>;
 
 impl Report {
     /// What happened.
+    #[must_use]
     pub fn kind(&self) -> ReportKind {
         self.kind
     }
 
     /// The names of the scopes and tasks from the outermost down to the one concerned.
+    #[must_use]
     pub fn path(&self) -> &[&'static str] {
         &self.path
     }
 
     /// More about it, such as a panic's message.
+    #[must_use]
     pub fn detail(&self) -> Option<&str> {
         self.detail.as_deref()
     }

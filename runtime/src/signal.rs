@@ -6,7 +6,7 @@
 use crate::affinity;
 use crate::context::Core;
 use crate::error::{Cancelled, Panic};
-use crate::job::lock;
+use crate::lock::lock;
 use crate::remote::{self, Receiver, Sender};
 use socket2::SockRef;
 use std::io::{self, Read};

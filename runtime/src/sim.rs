@@ -21,10 +21,11 @@
 //! });
 //! ```
 
-use crate::Runtime;
 use crate::context::{Core, OnDrop};
 use crate::driver::Conditions;
+use crate::executor::Runtime;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 use std::time::Duration;
 use std::{env, thread};
 
@@ -89,7 +90,7 @@ pub fn set_network(network: Network) {
 }
 
 #[track_caller]
-fn simulated_core() -> std::rc::Rc<Core> {
+fn simulated_core() -> Rc<Core> {
     Core::try_current()
         .filter(|core| core.clock.is_simulated())
         .expect("no simulated runtime is running on this thread: use `sim::run`")

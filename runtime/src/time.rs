@@ -19,11 +19,13 @@ use std::{fmt, io};
 
 /// The time on the runtime's clock, which the simulator makes virtual. Outside a runtime it is
 /// `Instant::now()`.
+#[must_use]
 pub fn now() -> Instant {
     Core::try_current().map_or_else(Instant::now, |core| core.clock.instant(core.clock.now()))
 }
 
 /// The earliest deadline of the scopes and timeouts around the caller, to pass downstream.
+#[must_use]
 pub fn deadline() -> Option<Instant> {
     let core = Core::try_current()?;
     let deadline = core.tree(|tree| tree.effective_deadline(core.node()));
@@ -67,6 +69,9 @@ fn sleep_to(deadline: impl Fn(&Core, Tick) -> Tick) -> impl Future<Output = Resu
 ///
 /// A budget of zero fails before `future` is polled, and `Duration::MAX` is no limit. Given
 /// `&mut future`, it cancels whatever that future started while inside it.
+///
+/// # Errors
+/// That of `future`, or a [`Cancelled`] for this deadline or from a scope around it.
 ///
 /// # Cancellation
 /// Fails if a wait inside was cut short, whatever `future` returned. An operation that completed
@@ -167,6 +172,7 @@ pub fn interval(period: Duration) -> io::Result<Interval> {
 
 /// A steady beat, from [`interval`]. It does not drift, and skips the ticks that were missed.
 #[derive(Debug)]
+#[must_use = "an interval does nothing unless `tick` is awaited"]
 pub struct Interval {
     period: Duration,
     next: Next,

@@ -30,3 +30,15 @@ mod failures_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/io.md")]
 mod io_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/cores.md")]
+mod cores_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/shutdown.md")]
+mod shutdown_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/observing.md")]
+mod observing_page {}

@@ -22,6 +22,6 @@ impl Limit {
     }
 
     pub(super) fn give_back(&self) {
-        self.give_back.try_recv();
+        let _ = self.give_back.try_recv();
     }
 }

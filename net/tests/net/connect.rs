@@ -35,7 +35,7 @@ fn refusing(addr: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
 async fn stalling(addr: SocketAddr) -> io::Result<(impl Sized, SocketAddr)> {
     let (socket, addr) = refusing(addr)?;
     socket.listen(0)?;
-    let (listener, filler) = (Descriptor::new(socket.into())?, TcpStream::connect(addr).await?);
+    let (listener, filler) = (Descriptor::from_fd(socket.into())?, TcpStream::connect(addr).await?);
     listener.ready(Interest::Read).await?;
     Ok(((listener, filler), addr))
 }

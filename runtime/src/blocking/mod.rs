@@ -96,8 +96,14 @@ impl<F: FnOnce(&StopFlag) -> T, T> Work<F, T> {
 impl ThreadPool {
     /// Like [`blocking`], on this pool.
     ///
+    /// # Errors
+    /// As for `blocking`.
+    ///
     /// # Cancellation
     /// As for `blocking`.
+    ///
+    /// # Panics
+    /// The job's panic resumes here.
     pub async fn run<T: Send + 'static>(
         &'static self,
         name: &'static str,
@@ -118,9 +124,15 @@ impl ThreadPool {
     /// [`block_on`](crate::Runtime::block_on) waits up to `grace` for the job. Then it abandons it,
     /// and reports that as [`Abandoned`](crate::ReportKind::Abandoned).
     ///
+    /// # Errors
+    /// As for [`blocking`].
+    ///
     /// # Cancellation
     /// Fails at once. A job that is still queued never starts, and the value of one that runs is
     /// dropped.
+    ///
+    /// # Panics
+    /// The job's panic resumes here, or is reported if this no longer waits.
     pub async fn run_abandonable<T: Send + 'static>(
         &'static self,
         name: &'static str,

@@ -2,7 +2,7 @@
 
 use crate::affinity;
 use crate::error::Panic;
-use crate::job::lock;
+use crate::lock::lock;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex};
@@ -39,6 +39,7 @@ impl ThreadPool {
     ///
     /// # Panics
     /// If `limit` is zero.
+    #[must_use]
     pub const fn new(name: &'static str, limit: usize) -> ThreadPool {
         assert!(limit > 0, "no job could run on 0 threads: use 1 or more");
         ThreadPool {

@@ -1,5 +1,6 @@
 //! The path of the poll in progress, where another thread can read it.
 
+use crate::lock::lock;
 use crate::tree::{Kind, NodeId, Tree};
 use std::sync::{Mutex, MutexGuard};
 
@@ -19,7 +20,7 @@ pub(crate) struct Progress {
 
 impl Watch {
     pub(crate) fn polling(&self) -> MutexGuard<'_, Progress> {
-        self.0.lock().expect("nothing panics under this lock")
+        lock(&self.0)
     }
 
     /// Notes that `node` is being polled.

@@ -6,6 +6,7 @@ use crate::driver::choice::{self, DriverChoice};
 use crate::driver::{Config, Driver};
 use crate::inbox::Mailroom;
 use crate::observe::{Observer, Station};
+use crate::remote::hosts::core_index;
 use crate::report::{Hook, Report};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -138,7 +139,7 @@ impl Builder {
     fn assemble(&self, driver: Driver, spin: Duration) -> io::Result<Runtime> {
         let mailroom = Mailroom::open(driver.doorbell().cloned())?;
         let core = Core::new(driver, mailroom, self.hook.clone());
-        let number = crate::core_index().unwrap_or(0);
+        let number = core_index().unwrap_or(0);
         let station = self
             .observer
             .as_ref()

@@ -34,6 +34,9 @@ pub struct Runtime {
 
 impl Runtime {
     /// A runtime with the default settings.
+    ///
+    /// # Errors
+    /// As for [`Builder::build`].
     pub fn new() -> io::Result<Runtime> {
         Runtime::builder().build()
     }

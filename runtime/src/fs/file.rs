@@ -57,6 +57,9 @@ impl File {
     }
 
     /// Gives up the file. If a call whose future was dropped is still running, this is a duplicate.
+    ///
+    /// # Errors
+    /// If a duplicate is needed, and no descriptor is left.
     pub fn into_std(self) -> io::Result<fs::File> {
         Arc::try_unwrap(self.0).or_else(|shared| shared.try_clone())
     }

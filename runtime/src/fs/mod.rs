@@ -1,5 +1,7 @@
 //! Files, read and written at an offset with pool buffers.
 //!
+//! Calls fail as their namesakes in [`std::fs`] do, and with [`Cancelled`](crate::Cancelled).
+//!
 //! A disk cannot be interrupted. Cancelling a call that has begun makes its scope wait for it, and
 //! if it succeeds, that is what it returns. The simulator has no files: all this is `Unsupported`
 //! there. For anything else, such as listing a directory, use [`blocking`](crate::blocking()).

@@ -14,12 +14,14 @@ pub struct Address(pub(super) SockAddr);
 
 impl Address {
     /// The IP address and port, if it is of that kind.
+    #[must_use]
     pub fn as_ip(&self) -> Option<SocketAddr> {
         self.0.as_socket()
     }
 
     /// The path or the abstract name, if it is a Unix address that has one. (A path of 108 bytes,
     /// which Linux allows and the standard library does not, gives `None` too.)
+    #[must_use]
     pub fn as_unix(&self) -> Option<unix::SocketAddr> {
         match self.0.as_abstract_namespace() {
             Some(name) => unix::SocketAddr::from_abstract_name(name).ok(),

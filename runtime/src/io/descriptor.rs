@@ -49,7 +49,7 @@ pub enum Interest {
 ///     Ok(u64::from_ne_bytes(count))
 /// }
 ///
-/// let counter = Descriptor::new(EventFd::from_value(3)?.into())?;
+/// let counter = Descriptor::from_fd(EventFd::from_value(3)?.into())?;
 /// assert_eq!(ringfence::Runtime::new()?.block_on(next_count(&counter))?, 3);
 /// # Ok::<(), std::io::Error>(())
 /// ```
@@ -66,7 +66,7 @@ impl Descriptor {
     ///
     /// # Errors
     /// `Unsupported` in the simulator.
-    pub fn new(fd: OwnedFd) -> io::Result<Descriptor> {
+    pub fn from_fd(fd: OwnedFd) -> io::Result<Descriptor> {
         Core::require_real("descriptors")?;
         SockRef::from(&fd).set_nonblocking(true)?;
         Ok(Descriptor {
@@ -79,6 +79,9 @@ impl Descriptor {
 
     /// Gives up the descriptor, in blocking mode. If the kernel still has a wait whose future was
     /// dropped, this is a duplicate, and the original closes when that wait has ended.
+    ///
+    /// # Errors
+    /// If a duplicate is needed, and no descriptor is left.
     pub fn into_fd(self) -> io::Result<OwnedFd> {
         let fd = match Rc::try_unwrap(self.handle) {
             Ok(handle) => handle.into_fd()?,
@@ -110,6 +113,9 @@ impl Descriptor {
     ///
     /// Calls with the same `interest` take turns, in the order of their first polls. If the
     /// descriptor keeps claiming to be ready when it is not, attempts slow to one in 32 ms.
+    ///
+    /// # Errors
+    /// That of `attempt`, or of the wait.
     ///
     /// # Cancellation
     /// What an attempt returns is always delivered. In a cancelled scope none is made.

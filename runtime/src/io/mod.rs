@@ -1,4 +1,7 @@
 //! Pipes, readiness waits on any descriptor, and the sockets that `ringfence-net` is built from.
+//!
+//! A call fails with the error of its system call. A wait also fails with a cancellation, which
+//! [`Cancelled::from_io`](crate::Cancelled::from_io) recognises.
 
 mod address;
 mod backoff;

@@ -26,7 +26,7 @@ pub struct PipeReader(Descriptor);
 impl PipeReader {
     /// Takes over a reading end, such as a child's standard output, and makes it non-blocking.
     pub fn from_fd(fd: OwnedFd) -> io::Result<PipeReader> {
-        Descriptor::new(fd).map(PipeReader)
+        Descriptor::from_fd(fd).map(PipeReader)
     }
 
     /// Gives up the descriptor, in blocking mode. What was not received is still in the pipe.
@@ -62,7 +62,7 @@ pub struct PipeWriter {
 impl PipeWriter {
     /// Takes over a writing end, such as a child's standard input, and makes it non-blocking.
     pub fn from_fd(fd: OwnedFd) -> io::Result<PipeWriter> {
-        Ok(PipeWriter { descriptor: Descriptor::new(fd)?, unsent: Unsent::default() })
+        Ok(PipeWriter { descriptor: Descriptor::from_fd(fd)?, unsent: Unsent::default() })
     }
 
     /// Gives up the descriptor, in blocking mode.
@@ -110,6 +110,7 @@ impl PipeWriter {
     }
 
     /// How many bytes the kernel has taken from sends.
+    #[must_use]
     pub fn bytes_sent(&self) -> u64 {
         self.descriptor.handle.sent.get()
     }

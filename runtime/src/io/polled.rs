@@ -44,6 +44,7 @@ pub struct PollStream {
 
 impl PollStream {
     /// Ties `socket` to `scope`.
+    #[must_use]
     pub fn new(socket: Socket, scope: &Spawner) -> PollStream {
         PollStream {
             reader: Reader::default(),

@@ -139,6 +139,7 @@ impl Socket {
     }
 
     /// The descriptor, for setting options. A simulated socket has none.
+    #[must_use]
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.0.handle.fd().ok()
     }
@@ -196,6 +197,7 @@ impl Socket {
 
     /// How much of what was sent the peer has yet to acknowledge (`SIOCOUTQ`). While this changes,
     /// the peer is reading. `None` if the socket cannot say, as in the simulator.
+    #[must_use]
     pub fn send_backlog(&self) -> Option<usize> {
         let mut backlog: libc::c_int = 0;
         // SAFETY: on a socket this request writes one `int`. The descriptor is an open socket, which
@@ -206,6 +208,7 @@ impl Socket {
 
     /// Whether a send or a receive on it has ever been cancelled, refused or dropped before its
     /// end. No byte was lost, but an exchange may be half done, so a pool should not reuse it.
+    #[must_use]
     pub fn was_interrupted(&self) -> bool {
         self.0.interrupted.get()
     }

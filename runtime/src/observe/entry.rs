@@ -39,7 +39,7 @@ impl EntryKind {
 /// What an [`Entry`] is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum State {
+pub enum EntryState {
     /// It is being polled, or is ready to be.
     Running,
     /// It waits.
@@ -50,13 +50,13 @@ pub enum State {
     CleaningUp,
 }
 
-impl State {
+impl EntryState {
     pub(super) fn label(self) -> &'static str {
         match self {
-            State::Running => "running",
-            State::Waiting => "waiting",
-            State::Queued => "queued",
-            State::CleaningUp => "cleaning up",
+            EntryState::Running => "running",
+            EntryState::Waiting => "waiting",
+            EntryState::Queued => "queued",
+            EntryState::CleaningUp => "cleaning up",
         }
     }
 }
@@ -78,7 +78,7 @@ pub struct Entry {
     /// How many entries of its core it lies within.
     pub depth: usize,
     /// What it is doing.
-    pub state: State,
+    pub state: EntryState,
     /// The time since it was spawned or opened, to within a turn of its core.
     pub age: Duration,
     /// The time until the first deadline or idle timeout that would cancel it.
@@ -138,14 +138,14 @@ pub(super) fn entries(tree: &Tree, now: Tick) -> Vec<Entry> {
     entries
 }
 
-fn state(node: &Node) -> State {
+fn state(node: &Node) -> EntryState {
     match node.kind {
         _ if node.cause.is_some() || node.joining || node.work == Work::Stopping => {
-            State::CleaningUp
+            EntryState::CleaningUp
         }
-        Kind::Task if node.queued => State::Queued,
-        Kind::Task if node.run != Run::Idle => State::Running,
-        Kind::Scope | Kind::Root if node.woken => State::Running,
-        _ => State::Waiting,
+        Kind::Task if node.queued => EntryState::Queued,
+        Kind::Task if node.run != Run::Idle => EntryState::Running,
+        Kind::Scope | Kind::Root if node.woken => EntryState::Running,
+        _ => EntryState::Waiting,
     }
 }

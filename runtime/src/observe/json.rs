@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 impl Snapshot {
     /// The task trees as JSON: `{"cores": [{"core", "status", "blocked_in", "tasks": [...]}]}`.
     /// Nothing is folded, ids are strings and times are seconds.
+    #[must_use]
     pub fn to_json(&self) -> String {
         let cores = self.cores.iter().map(|core| {
             let tasks: Value = core.entries.iter().map(entry).collect();
@@ -51,6 +52,7 @@ fn cancellation(cancelled: Cancelled) -> Value {
 impl Timeline {
     /// The timeline in the Trace Event format, which Perfetto opens. Each core is a process, and
     /// each scope or task a track, on which a slice `stopping` runs from its cancellation to its end.
+    #[must_use]
     pub fn to_json(&self) -> String {
         let mut events = Vec::new();
         let rows = self.in_tree_order();

@@ -34,7 +34,7 @@ mod text;
 mod timeline;
 
 pub use crate::ids::{TaskId, TraceId};
-pub use entry::{Entry, EntryKind, State};
+pub use entry::{Entry, EntryKind, EntryState};
 pub use metrics::{Distribution, Metrics, ScopeMetrics, WaitMetrics};
 pub use observer::{Observer, ObserverBuilder};
 pub use snapshot::{CoreSnapshot, CoreStatus, Snapshot};
@@ -45,12 +45,14 @@ pub use timeline::{Lifetime, Timeline};
 use crate::context::Core;
 
 /// The trace id that the caller has inherited, if any.
+#[must_use]
 pub fn trace_id() -> Option<TraceId> {
     let core = Core::try_current()?;
     core.tree(|tree| tree.trace_id(core.node()))
 }
 
 /// The id of the task, scope or timeout that is being polled. `None` outside a runtime.
+#[must_use]
 pub fn task_id() -> Option<TaskId> {
     let core = Core::try_current()?;
     Some(core.tree(|tree| tree.task_id(core.node())))

@@ -3,12 +3,13 @@
 use super::station::{Post, Reply};
 use super::{CoreSnapshot, CoreStatus, Lifetime, Snapshot, Timeline};
 use crate::error::Cancelled;
-use crate::task::cancellable;
+use crate::lock::lock;
+use crate::task::{cancellable, check_cancelled};
 use crate::time::within;
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -28,10 +29,6 @@ pub(super) struct Shared {
 pub(super) enum Presence {
     Running(Arc<Post>),
     Stopped(Box<CoreSnapshot>),
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics under this lock")
 }
 
 /// The settings of an [`Observer`]. All are off by default, and cost nothing then.
@@ -64,6 +61,7 @@ impl ObserverBuilder {
     }
 
     /// Makes the observer.
+    #[must_use]
     pub fn build(self) -> Observer {
         Observer(Arc::new(Shared {
             settings: self,
@@ -81,6 +79,7 @@ impl Default for Observer {
 
 impl Observer {
     /// An observer of the task tree, the gauges and the counters, which the cores keep anyway.
+    #[must_use]
     pub fn new() -> Observer {
         Observer::builder().build()
     }
@@ -99,13 +98,14 @@ impl Observer {
         let (reply, asked) = self.ask();
         let answered = cancellable("snapshot", poll_fn(|cx| reply.poll(cx.waker())));
         if within(patience, answered).await.is_err() {
-            crate::task::check_cancelled()?;
+            check_cancelled()?;
         }
         Ok(assemble(&reply, asked))
     }
 
     /// Like [`snapshot`](Self::snapshot), for a thread that is not a core. A core that calls this
     /// blocks, and so sees itself as stalled.
+    #[must_use]
     pub fn snapshot_blocking(&self, patience: Duration) -> Snapshot {
         struct Unpark(Thread);
         impl Wake for Unpark {
@@ -125,6 +125,7 @@ impl Observer {
     }
 
     /// What has been recorded, if [`timeline`](ObserverBuilder::timeline) is on.
+    #[must_use]
     pub fn timeline(&self) -> Timeline {
         let (lifetimes, overwritten) = lock(&self.0.recorded).clone();
         Timeline { lifetimes: lifetimes.into(), overwritten }

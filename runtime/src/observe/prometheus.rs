@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 impl Snapshot {
     /// The metrics in Prometheus's text format, each with the prefix `ringfence_` and the label
     /// `core`. A stalled core has only `ringfence_core_up`.
+    #[must_use]
     pub fn to_prometheus(&self) -> String {
         let mut families = Families::default();
         self.cores.iter().for_each(|core| families.core(core));

@@ -14,7 +14,7 @@ pub struct Snapshot {
 }
 
 /// Whether a core answered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CoreStatus {
     /// It did.

@@ -2,12 +2,13 @@
 
 #[cfg(feature = "metrics")]
 use super::histograms::Histograms;
-use super::observer::{Presence, lock};
+use super::observer::Presence;
 use super::stall::Watchdog;
 use super::{CoreSnapshot, CoreStatus, EntryKind, Lifetime, Metrics, Observer, entry};
 use crate::context::{Core, Watch};
 use crate::driver::{Clock, Tick};
 use crate::inbox::{Inbox, Message};
+use crate::lock::lock;
 use crate::tree::{NodeId, NodeRef, Probe, Tree};
 use std::collections::BTreeMap;
 use std::rc::Rc;

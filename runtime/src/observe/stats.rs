@@ -31,6 +31,7 @@ pub struct Stats {
 ///
 /// # Panics
 /// Outside a runtime.
+#[must_use]
 pub fn stats() -> Stats {
     stats_of(&Core::current())
 }

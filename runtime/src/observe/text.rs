@@ -1,6 +1,6 @@
 //! A snapshot as text.
 
-use super::{CoreSnapshot, Entry, Snapshot, State};
+use super::{CoreSnapshot, Entry, EntryState, Snapshot};
 use crate::error::Cancelled;
 use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
@@ -30,7 +30,13 @@ fn subtrees(entries: &[Entry]) -> impl Iterator<Item = &[Entry]> {
 
 /// What makes two siblings alike. Their children are pooled, and folded in turn.
 #[derive(PartialEq, Eq, Hash)]
-struct Likeness<'a>(&'static str, State, Option<Cancelled>, &'a [&'static str], &'a [&'static str]);
+struct Likeness<'a>(
+    &'static str,
+    EntryState,
+    Option<Cancelled>,
+    &'a [&'static str],
+    &'a [&'static str],
+);
 
 fn write_level(f: &mut Formatter<'_>, level: Vec<&[Entry]>) -> fmt::Result {
     let (mut groups, mut positions) = (Vec::<Vec<&[Entry]>>::new(), HashMap::new());

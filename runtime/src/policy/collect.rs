@@ -72,17 +72,20 @@ pub struct Incomplete<T, E> {
 
 impl<T, E> Incomplete<T, E> {
     /// The cancellation.
+    #[must_use]
     pub fn cancelled(&self) -> &Cancelled {
         &self.cancelled
     }
 
     /// The outcomes in input order, with `None` for each job that was cut short. Jobs past the end
     /// were never taken from the iterator: pass it `by_ref` to keep them.
+    #[must_use]
     pub fn outcomes(&self) -> &[Option<Result<T, E>>] {
         &self.outcomes
     }
 
     /// The [`outcomes`](Self::outcomes), by value.
+    #[must_use]
     pub fn into_outcomes(self) -> Vec<Option<Result<T, E>>> {
         self.outcomes
     }

@@ -2,14 +2,11 @@
 
 use super::cancellation;
 use crate::context::Core;
-use crate::error::{Causes, Failure, Fault, Panic, ScopeError};
+use crate::error::{Failure, Fault, Panic, ScopeError};
 use crate::scope::{Scope, ScopeBuilder, scope};
 use crate::task::check_cancelled;
 use crate::time::{now, sleep};
 use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 /// How often and how soon [`restart`](ScopeBuilder::restart) tries again.
@@ -95,7 +92,9 @@ impl ScopeBuilder {
             loop {
                 let started = now();
                 let run = scope(name).limit(limit).fail_fast(&mut attempt);
-                let error = match catch_panic(name, run).await {
+                // The panic that the attempt resumes after its join becomes its failure.
+                let panicked = |panic| Err(ScopeError::single(name, Fault::Panic(panic)));
+                let error = match Panic::catch_future(run).await.unwrap_or_else(panicked) {
                     Ok(value) => return Ok(Some(value)),
                     Err(error) => failed.insert(error),
                 };
@@ -121,22 +120,7 @@ impl ScopeBuilder {
     }
 }
 
-/// Makes the panic that a scope resumes after its join into its failure.
-async fn catch_panic<T, E>(
-    name: &'static str,
-    attempt: impl Future<Output = Result<T, ScopeError<E>>>,
-) -> Result<T, ScopeError<E>> {
-    let mut attempt = pin!(attempt);
-    poll_fn(|cx| {
-        Panic::catch(|| attempt.as_mut().poll(cx)).unwrap_or_else(|panic| {
-            let failures = vec![Failure::new(name, Fault::Panic(panic))];
-            Poll::Ready(Err(ScopeError(Box::new(Causes { failures, ..Causes::default() }))))
-        })
-    })
-    .await
-}
-
-/// Undoes [`catch_panic`], since no caller expects a panic inside an error. One that was accepted
+/// Resumes an attempt's panic, since no caller expects one inside an error. One that was accepted
 /// before a cancellation is over, and is dropped.
 fn resume_panic<E>(mut error: ScopeError<E>) -> ScopeError<E> {
     let panicked = error.0.failures.pop_if(|last| matches!(last.fault(), Fault::Panic(_)));

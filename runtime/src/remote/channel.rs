@@ -1,9 +1,8 @@
 //! A bounded queue between any threads.
 
-use super::turnstile::Turnstile;
 use crate::error::Cancelled;
-use crate::job::lock;
-use crate::sync::SendError;
+use crate::lock::lock;
+use crate::sync::{SendError, Turnstile};
 use crate::task::cancellable;
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -17,6 +16,7 @@ use std::{fmt, mem};
 /// # Panics
 /// If `capacity` is zero.
 #[track_caller]
+#[must_use]
 pub fn channel<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     assert!(capacity > 0, "a channel between cores needs room for a message: use 1 or more");
     let state = Arc::new(Mutex::new(State {
@@ -113,6 +113,9 @@ pub struct Sender<T>(Arc<Mutex<State<T>>>);
 impl<T> Sender<T> {
     /// Waits for room, and queues `message`.
     ///
+    /// # Errors
+    /// [`SendError::Closed`] if every receiver is gone.
+    ///
     /// # Cancellation
     /// The message is queued, or else given back in the error. A dropped future, or a
     /// [`timeout`](crate::time::timeout) around this, drops it: there, use [`reserve`](Self::reserve).
@@ -128,6 +131,9 @@ impl<T> Sender<T> {
     }
 
     /// Queues `message` if there is room now. It needs no runtime.
+    ///
+    /// # Errors
+    /// [`SendError::Full`] if there is none, and [`SendError::Closed`] if every receiver is gone.
     pub fn try_send(&self, message: T) -> Result<(), SendError<T>> {
         let mut state = lock(&self.0);
         if state.room.take(1) == 0 {
@@ -147,6 +153,7 @@ impl<T> Sender<T> {
     }
 
     /// Whether every receiver is gone.
+    #[must_use]
     pub fn is_closed(&self) -> bool {
         lock(&self.0).room.is_closed()
     }
@@ -173,6 +180,9 @@ pub struct Reservation<'a, T>(&'a Sender<T>);
 
 impl<T> Reservation<'_, T> {
     /// Queues `message`, unless every receiver has gone meanwhile.
+    ///
+    /// # Errors
+    /// [`SendError::Closed`] if they have.
     pub fn send(self, message: T) -> Result<(), SendError<T>> {
         let Sender(state) = mem::ManuallyDrop::new(self).0;
         let state = lock(state);
@@ -221,6 +231,7 @@ impl<T> Receiver<T> {
     }
 
     /// Takes a message if there is one. It works in a cancelled scope, and needs no runtime.
+    #[must_use]
     pub fn try_recv(&self) -> Option<T> {
         let mut state = lock(&self.0);
         (state.messages.take(1) == 1).then(|| pop(state))

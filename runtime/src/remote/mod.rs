@@ -5,10 +5,9 @@
 
 mod channel;
 mod child;
+pub(crate) mod hosts;
 mod oneshot;
-mod turnstile;
 
 pub use channel::{Receiver, Reservation, Sender, channel};
 pub use child::run_on;
-pub(crate) use child::{Hosts, core_count, failed_to_start};
 pub use oneshot::{OneshotReceiver, OneshotSender, oneshot};

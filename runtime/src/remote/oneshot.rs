@@ -1,7 +1,7 @@
 //! One value from any thread, in one allocation.
 
 use crate::error::Cancelled;
-use crate::job::lock;
+use crate::lock::lock;
 use crate::sync::SendError;
 use crate::task::cancellable;
 use std::future::poll_fn;
@@ -11,6 +11,7 @@ use std::{fmt, mem};
 
 /// Makes a channel for one value from another core, such as the reply to a message. Sending never
 /// waits, and needs no runtime.
+#[must_use]
 pub fn oneshot<T>() -> (OneshotSender<T>, OneshotReceiver<T>) {
     let slot = Arc::new(Mutex::new(Slot::Empty(None)));
     (OneshotSender(Some(slot.clone())), OneshotReceiver(slot))
@@ -41,12 +42,16 @@ impl<T> Slot<T> {
 pub struct OneshotSender<T>(Option<Arc<Mutex<Slot<T>>>>);
 
 impl<T> OneshotSender<T> {
-    /// Sends `value`, in a cancelled scope too. It is given back if the receiver is gone.
+    /// Sends `value`, in a cancelled scope too.
+    ///
+    /// # Errors
+    /// [`SendError::Closed`], with the value, if the receiver is gone.
     pub fn send(mut self, value: T) -> Result<(), SendError<T>> {
         self.finish(Slot::Full(value)).map_or(Ok(()), |value| Err(SendError::Closed(value)))
     }
 
     /// Whether the receiver is gone, so that the value is no longer wanted.
+    #[must_use]
     pub fn is_closed(&self) -> bool {
         self.0.as_ref().is_none_or(|slot| matches!(*lock(slot), Slot::Closed))
     }
@@ -74,6 +79,7 @@ pub struct OneshotReceiver<T>(Arc<Mutex<Slot<T>>>);
 
 impl<T> OneshotReceiver<T> {
     /// Waits for the value. Gives `None` if the sender was dropped unused, or the value was taken.
+    /// It takes `&mut self` because the one allocation has room for one waiter.
     ///
     /// # Cancellation
     /// The value is either returned or kept for the next call, also if this future is dropped.
@@ -91,6 +97,7 @@ impl<T> OneshotReceiver<T> {
     }
 
     /// Takes the value if it has come. It works in a cancelled scope, and needs no runtime.
+    #[must_use]
     pub fn try_recv(&self) -> Option<T> {
         if let Poll::Ready(value) = lock(&self.0).take() { value } else { None }
     }

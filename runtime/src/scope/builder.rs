@@ -117,6 +117,9 @@ impl ScopeBuilder {
     ///
     /// A body that spawns nothing may need its error type written out: `async |s| -> io::Result<_>`.
     ///
+    /// # Errors
+    /// If the body, a child or deferred cleanup failed, or a cancellation cut the scope short.
+    ///
     /// # Cancellation
     /// The scope fails if a cancellation cut any of its waits short, even if the body returns `Ok`.
     /// If this future is dropped, so are the children; their operations are cancelled, and the
@@ -136,8 +139,14 @@ impl ScopeBuilder {
     /// others go on. `Break` escalates, and then all is as in [`fail_fast`](Self::fail_fast). A
     /// failure of the body always escalates.
     ///
+    /// # Errors
+    /// As for `fail_fast`, without the failures that `on_failure` let pass.
+    ///
     /// # Cancellation
     /// As for `fail_fast`. What a child returns once told of a cancellation is no failure.
+    ///
+    /// # Panics
+    /// A panic that is escalated resumes here, after the rest has been joined.
     pub async fn supervise<'env, T, E>(
         self,
         on_failure: impl FnMut(Failure<E>) -> ControlFlow<Failure<E>>,

@@ -119,6 +119,7 @@ impl<T> Task<'_, T> {
     }
 
     /// Whether the child has ended, so that awaiting it would not wait.
+    #[must_use]
     pub fn is_finished(&self) -> bool {
         self.child.status().node.get().is_none()
     }

@@ -15,6 +15,9 @@ use std::time::Duration;
 /// instead, and when that ends it is cancelled, reported as [`ReportKind::Overrun`] under `name`,
 /// and fails. A cancelled task may run 63 shields one after another; more are refused.
 ///
+/// # Errors
+/// That of `future`, or a [`Cancelled`] if it overran or was refused.
+///
 /// # Cancellation
 /// What follows the shield is cancelled as before. An error from a shield in a cancelled task is
 /// kept in [`ScopeError::after_cancel`](crate::ScopeError::after_cancel), apart from the first cause.

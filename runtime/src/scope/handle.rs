@@ -4,10 +4,11 @@ use super::region::Region;
 use crate::context::{Core, OnDrop};
 use crate::error::Reason;
 use crate::inbox::{Inbox, Message};
+use crate::lock::lock;
 use crate::tree::NodeRef;
 use slab::Slab;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 /// Cancels the scopes that were built with [`cancel_on`](crate::ScopeBuilder::cancel_on), on any
 /// core and from any thread. Clones are the same handle, and once cancelled it stays so.
@@ -22,6 +23,7 @@ struct State {
 
 impl CancelHandle {
     /// A handle that is not cancelled.
+    #[must_use]
     pub fn new() -> CancelHandle {
         CancelHandle::default()
     }
@@ -42,7 +44,7 @@ impl CancelHandle {
 
     /// Leaves the cancellation for each core's next turn, and so runs no user code.
     pub(crate) fn post(&self, reason: Reason) {
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         if state.reason.is_none() {
             state.reason = Some(reason);
             state
@@ -53,21 +55,18 @@ impl CancelHandle {
     }
 
     /// Why it was cancelled, if it was.
+    #[must_use]
     pub fn reason(&self) -> Option<Reason> {
-        self.state().reason
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("nothing panics under this lock")
+        lock(&self.0).reason
     }
 
     /// Reaches `region` until the guard is dropped. Fails if the handle is cancelled already.
     pub(super) fn attach(&self, region: &Region) -> Result<impl Sized + use<'_>, Reason> {
         let target = (region.core.mailroom().inbox().clone(), region.reference());
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         state.reason.map_or(Ok(()), Err)?;
         let key = state.scopes.insert(target);
-        Ok(OnDrop(move || drop(self.state().scopes.remove(key))))
+        Ok(OnDrop(move || drop(lock(&self.0).scopes.remove(key))))
     }
 }
 

@@ -5,10 +5,12 @@ mod builder;
 mod child;
 mod cleanup;
 mod handle;
+mod outcome;
 mod region;
 mod roster;
 mod run;
 mod spawner;
+mod teardown;
 
 pub(crate) use bounded::{Bounded, Limit};
 pub use builder::{ScopeBuilder, scope};
@@ -137,6 +139,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
 
     /// The scope's buffer pool. It closes after all else in the scope has ended.
     #[inline]
+    #[must_use]
     pub fn pool(&'s self) -> Pool<'s> {
         let share =
             self.pool.get_or_init(|| self.open_share(self.enclosing_share(), usize::MAX, 0));

@@ -77,6 +77,7 @@ impl Drop for Host {
 
 impl<'s, 'env, E> Scope<'s, 'env, E> {
     /// A `'static` handle to this scope, for work that outlives whoever starts it.
+    #[must_use]
     pub fn spawner(&'s self) -> Spawner {
         let open = || {
             let Region { core, id, .. } = &self.roster.region;
@@ -146,6 +147,9 @@ impl Spawner {
 
     /// Like [`spawn`](Self::spawn), for a job that is cancelled once the scope's body and its other
     /// children have ended, as with [`Scope::spawn_background`].
+    ///
+    /// # Errors
+    /// As for `spawn`.
     pub fn spawn_background(
         &self,
         name: &'static str,
@@ -166,6 +170,7 @@ impl Spawner {
     /// The scope's pool. Buffers that are still held when the scope ends stay valid, and go on
     /// counting against the limits around it.
     #[inline]
+    #[must_use]
     pub fn pool(&self) -> Pool<'_> {
         Pool { share: &self.0.share, owner: self.0.owner }
     }

@@ -14,6 +14,7 @@ use std::{fmt, io, mem};
 /// # Panics
 /// If `capacity` is zero.
 #[track_caller]
+#[must_use]
 pub fn channel<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     assert!(capacity > 0, "nothing could be sent on a channel of capacity 0: use 1 or more");
     let shared = Rc::new(Shared {
@@ -60,6 +61,9 @@ pub struct Sender<T>(Rc<Shared<T>>);
 impl<T> Sender<T> {
     /// Waits for room, and queues `message`.
     ///
+    /// # Errors
+    /// [`SendError::Closed`] if every receiver is gone.
+    ///
     /// # Cancellation
     /// The message is either queued or given back in the error. But a future that is dropped takes
     /// its message with it, and a [`timeout`](crate::time::timeout) replaces the error with its own:
@@ -73,6 +77,9 @@ impl<T> Sender<T> {
     }
 
     /// Queues `message` if there is room now. It never takes the room that a waiter is owed.
+    ///
+    /// # Errors
+    /// [`SendError::Full`] if there is none, and [`SendError::Closed`] if every receiver is gone.
     pub fn try_send(&self, message: T) -> Result<(), SendError<T>> {
         match self.0.room.try_take() {
             true => Reservation(self).send(message),
@@ -90,6 +97,7 @@ impl<T> Sender<T> {
     }
 
     /// Whether every receiver is gone.
+    #[must_use]
     pub fn is_closed(&self) -> bool {
         self.0.room.is_closed()
     }
@@ -121,6 +129,9 @@ pub struct Reservation<'a, T>(&'a Sender<T>);
 
 impl<T> Reservation<'_, T> {
     /// Queues `message`, unless every receiver has gone meanwhile.
+    ///
+    /// # Errors
+    /// [`SendError::Closed`] if they have.
     pub fn send(self, message: T) -> Result<(), SendError<T>> {
         let Sender(shared) = self.0;
         if shared.room.is_closed() {
@@ -164,16 +175,19 @@ impl<T> Receiver<T> {
     }
 
     /// Takes a message that no waiter is owed, if there is one. It works in a cancelled scope too.
+    #[must_use]
     pub fn try_recv(&self) -> Option<T> {
         self.0.messages.try_take().then(|| self.0.pop())
     }
 
     /// How many messages are queued.
+    #[must_use]
     pub fn len(&self) -> usize {
         self.0.queue.borrow().len()
     }
 
     /// Whether no message is queued.
+    #[must_use]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -219,6 +233,7 @@ pub enum SendError<T> {
 
 impl<T> SendError<T> {
     /// The message that was not sent.
+    #[must_use]
     pub fn into_inner(self) -> T {
         let (Self::Closed(message) | Self::Full(message) | Self::Cancelled(message, _)) = self;
         message

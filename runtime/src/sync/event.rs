@@ -16,6 +16,7 @@ pub struct Event {
 
 impl Event {
     /// An event that has not happened.
+    #[must_use]
     pub fn new() -> Event {
         Event::default()
     }
@@ -26,6 +27,7 @@ impl Event {
     }
 
     /// Whether it has happened.
+    #[must_use]
     pub fn is_set(&self) -> bool {
         self.gate.is_closed()
     }

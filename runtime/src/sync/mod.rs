@@ -13,6 +13,7 @@ mod mutex;
 mod oneshot;
 mod permits;
 mod semaphore;
+mod turnstile;
 mod workers;
 
 pub use channel::{Receiver, Reservation, SendError, Sender, channel};
@@ -21,3 +22,4 @@ pub use mutex::{Mutex, MutexGuard};
 pub use oneshot::{OneshotReceiver, OneshotSender, oneshot};
 pub(crate) use permits::Permits;
 pub use semaphore::{Permit, Semaphore};
+pub(crate) use turnstile::Turnstile;

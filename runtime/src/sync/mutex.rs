@@ -18,6 +18,7 @@ pub struct Mutex<T> {
 
 impl<T> Mutex<T> {
     /// An unlocked mutex.
+    #[must_use]
     pub fn new(value: T) -> Mutex<T> {
         Mutex { turn: Permits::new(1), value: RefCell::new(value), one_core: PhantomData }
     }
@@ -32,16 +33,19 @@ impl<T> Mutex<T> {
     }
 
     /// Takes the lock if it is free. It never overtakes a waiter.
+    #[must_use]
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         self.turn.try_take().then(|| self.guard())
     }
 
     /// The value, which needs no lock since nobody else can reach it.
+    #[must_use]
     pub fn get_mut(&mut self) -> &mut T {
         self.value.get_mut()
     }
 
     /// Takes the value out.
+    #[must_use]
     pub fn into_inner(self) -> T {
         self.value.into_inner()
     }

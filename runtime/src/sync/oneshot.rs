@@ -5,6 +5,7 @@ use crate::error::Cancelled;
 use std::fmt;
 
 /// Makes a channel for one value, such as the reply to a message. Sending never waits.
+#[must_use]
 pub fn oneshot<T>() -> (OneshotSender<T>, OneshotReceiver<T>) {
     let (sender, receiver) = channel(1);
     (OneshotSender(sender), OneshotReceiver(receiver))
@@ -14,12 +15,16 @@ pub fn oneshot<T>() -> (OneshotSender<T>, OneshotReceiver<T>) {
 pub struct OneshotSender<T>(Sender<T>);
 
 impl<T> OneshotSender<T> {
-    /// Sends `value`, in a cancelled scope too. It is given back if the receiver is gone.
+    /// Sends `value`, in a cancelled scope too.
+    ///
+    /// # Errors
+    /// [`SendError::Closed`], with the value, if the receiver is gone.
     pub fn send(self, value: T) -> Result<(), SendError<T>> {
         self.0.try_send(value)
     }
 
     /// Whether the receiver is gone, so that the value is no longer wanted.
+    #[must_use]
     pub fn is_closed(&self) -> bool {
         self.0.is_closed()
     }
@@ -44,6 +49,7 @@ impl<T> OneshotReceiver<T> {
     }
 
     /// Takes the value if it has come. It works in a cancelled scope too.
+    #[must_use]
     pub fn try_recv(&self) -> Option<T> {
         self.0.try_recv()
     }

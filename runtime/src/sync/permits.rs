@@ -1,43 +1,33 @@
-//! A fair counter: what the semaphore, the mutex and both ends of a channel wait on.
+//! A fair counter for one core: what the semaphore, the mutex and both ends of a channel wait on.
 
+use super::Turnstile;
 use crate::error::Cancelled;
 use crate::task::cancellable;
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::RefCell;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-/// A permit that is given back goes straight to the oldest waiter. So none is free while anybody
-/// waits, no newcomer can overtake, and a waiter that is not being polled holds up one permit only.
+/// Cloning, waking and dropping a waker run user code, so all three stay outside the borrow.
 #[derive(Default)]
-pub(crate) struct Permits {
-    free: Cell<usize>,
-    closed: Cell<bool>,
-    next_ticket: Cell<u64>,
-    /// A ticket that is no longer here has been granted its permit. Cloning, waking and dropping a
-    /// waker run user code, so all three stay outside the borrow.
-    waiting: RefCell<BTreeMap<u64, Waker>>,
-}
+pub(crate) struct Permits(RefCell<Turnstile>);
 
 impl Permits {
     pub(crate) fn new(free: usize) -> Permits {
-        Permits { free: Cell::new(free), ..Permits::default() }
+        Permits(RefCell::new(Turnstile::new(free)))
     }
 
     pub(crate) fn free(&self) -> usize {
-        self.free.get()
+        self.0.borrow().free()
     }
 
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
-        self.closed.get()
+        self.0.borrow().is_closed()
     }
 
     #[inline]
     pub(crate) fn try_take(&self) -> bool {
-        let taken = self.free.get() > 0 && !self.is_closed();
-        self.free.update(|free| free - usize::from(taken));
-        taken
+        self.0.borrow_mut().take(1) == 1
     }
 
     /// Waits for a permit, as the wait `name`. Gives false if it is closed.
@@ -48,17 +38,14 @@ impl Permits {
 
     #[inline]
     pub(crate) fn give(&self) {
-        let oldest = self.waiting.borrow_mut().pop_first();
-        match oldest {
-            Some((_, waker)) => waker.wake(),
-            None => self.free.update(|free| free + 1),
-        }
+        let oldest = self.0.borrow_mut().give();
+        oldest.into_iter().for_each(Waker::wake);
     }
 
     /// Refuses everybody from now on, those who wait included.
     pub(crate) fn close(&self) {
-        self.closed.set(true);
-        self.waiting.take().into_values().for_each(Waker::wake);
+        let waiting = self.0.borrow_mut().close();
+        waiting.for_each(Waker::wake);
     }
 }
 
@@ -71,21 +58,15 @@ impl Future for Take<'_> {
     type Output = bool;
 
     #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<bool> {
-        let permits = self.permits;
-        let granted = match self.ticket {
-            Some(ticket) => !permits.waiting.borrow().contains_key(&ticket),
-            None => permits.try_take(),
-        };
-        if granted || permits.is_closed() {
-            self.ticket = None;
-            return Poll::Ready(!permits.is_closed());
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<bool> {
+        let Take { permits, ticket } = self.get_mut();
+        if ticket.is_none() && permits.try_take() {
+            return Poll::Ready(true);
         }
-        let next = || permits.next_ticket.replace(permits.next_ticket.get() + 1);
-        let ticket = *self.ticket.get_or_insert_with(next);
-        let waker = cx.waker().clone();
-        let _previous = permits.waiting.borrow_mut().insert(ticket, waker);
-        Poll::Pending
+        // Declared first, so that it is dropped after the borrow.
+        let mut waker = Some(cx.waker().clone());
+        let mut turnstile = permits.0.borrow_mut();
+        turnstile.poll_take(ticket, &mut waker)
     }
 }
 
@@ -93,10 +74,8 @@ impl Drop for Take<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            let waker = self.permits.waiting.borrow_mut().remove(&ticket);
-            if waker.is_none() {
-                self.permits.give();
-            }
+            let left = self.permits.0.borrow_mut().leave(ticket);
+            left.err().flatten().into_iter().for_each(Waker::wake);
         }
     }
 }

@@ -18,6 +18,7 @@ impl Semaphore {
     /// # Panics
     /// If that is zero.
     #[track_caller]
+    #[must_use]
     pub fn new(permits: usize) -> Semaphore {
         assert!(permits > 0, "a semaphore with 0 permits could never be acquired: use 1 or more");
         Semaphore(Rc::new(Permits::new(permits)))
@@ -33,11 +34,13 @@ impl Semaphore {
     }
 
     /// Takes a permit if one is free. It never overtakes a waiter.
+    #[must_use]
     pub fn try_acquire(&self) -> Option<Permit> {
         self.0.try_take().then(|| Permit(self.0.clone()))
     }
 
     /// How many permits are free.
+    #[must_use]
     pub fn available(&self) -> usize {
         self.0.free()
     }

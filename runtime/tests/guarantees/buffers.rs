@@ -137,22 +137,22 @@ fn a_buf_is_filled_sliced_and_shared_without_a_copy() {
         let mut buf = pool.alloc().await?;
         assert_eq!((buf.len(), buf.room(), pool.buffer_size()), (0, 8, 8));
         write!(buf, "{}", 12_345)?;
-        buf.fill_zeros(2)[0] = b'!';
-        assert_eq!((buf.fill(b"abc"), &*buf), (1, &b"12345!\0a"[..]));
+        buf.append_zeros(2)[0] = b'!';
+        assert_eq!((buf.append(b"abc"), &*buf), (1, &b"12345!\0a"[..]));
         assert_eq!(buf.write_all(b"more").unwrap_err().kind(), ErrorKind::WriteZero);
 
         let mut view = buf.slice(1..=4);
         view.advance(1);
         view.truncate(2);
         assert_eq!((&*view, view.as_ptr()), (&b"34"[..], buf[2..].as_ptr()));
-        assert_eq!((view.room(), view.fill(b"x"), view.fill_zeros(1).len()), (0, 0, 0));
+        assert_eq!((view.room(), view.append(b"x"), view.append_zeros(1).len()), (0, 0, 0));
         assert!(buf.get_mut().is_none() && pool.held() == 1);
 
         drop(view);
         buf.get_mut().unwrap()[0] = b'0';
         assert_eq!(&buf[..2], b"02");
         buf.clear();
-        assert_eq!(buf.fill_zeros(100), [0; 8], "old bytes never show");
+        assert_eq!(buf.append_zeros(100), [0; 8], "old bytes never show");
         assert!(panic_of(async { buf.slice(4..9) }).await.contains("outside a buffer of 8 bytes"));
         Ok(())
     };

@@ -90,7 +90,7 @@ fn a_defer_can_use_a_value_that_was_owned_after_it_and_the_pool() {
             s.defer("goodbye", LONG, async {
                 let stream: &ringfence_net::TcpStream = take.await.unwrap();
                 let mut buf = s.pool().alloc().await?;
-                assert_eq!(buf.fill(b"bye"), 3);
+                assert_eq!(buf.append(b"bye"), 3);
                 stream.send_all(buf).await
             });
             Ok(give.send(s.own(client)).unwrap())
@@ -122,7 +122,7 @@ fn the_buffer_of_a_dropped_scope_stays_until_its_send_is_reaped() {
         let (client, _server) = pair().await;
         let mut dropped = Box::pin(job(async |s, _| {
             let mut buf = s.pool().alloc().await?;
-            buf.fill_zeros(100);
+            buf.append_zeros(100);
             client.send_all(buf).await
         }));
         assert!(poll_once(dropped.as_mut()).await.is_pending());

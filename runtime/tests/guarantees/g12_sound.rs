@@ -95,7 +95,7 @@ fn a_scope_dropped_during_its_cleanup_reports_the_running_defer_too() {
 fn reading(stream: &TcpStream) -> Pin<Box<impl Future>> {
     Box::pin(job(async move |s, _| {
         let mut buf = s.pool().alloc().await?;
-        buf.fill_zeros(8);
+        buf.append_zeros(8);
         Ok(drop(s.spawn("read", holding(buf, stream.recv(s.pool())))))
     }))
 }
@@ -234,7 +234,7 @@ fn thread_locals_can_hold_a_runtime_a_socket_and_a_waker_in_any_order() {
 
 /// Uses the tree and the driver, which panics if either is borrowed.
 fn reenter() {
-    stats();
+    let _ = stats();
     let _ = check_cancelled();
 }
 

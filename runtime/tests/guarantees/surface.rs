@@ -9,6 +9,7 @@ use ringfence::{
 use ringfence_net::{SharedPort, TcpListener, TcpStream, ToSocketAddrs};
 use ringfence_testkit::*;
 use std::io;
+use std::marker::PhantomPinned;
 use std::net::{Shutdown, SocketAddr};
 use std::ops::{ControlFlow, Deref};
 use std::time::{Duration, Instant};
@@ -196,17 +197,19 @@ macro_rules! has {
     }};
 }
 
+/// Asserts that each type is both `Send` and `Sync`, or neither.
+macro_rules! check {
+    ($travels:literal: $($type:ty),+) => {$(
+        assert_eq!([has!($type: Send), has!($type: Sync)], [$travels; 2], stringify!($type));
+    )+};
+}
+
 #[test]
 fn what_belongs_to_a_core_stays_there_and_errors_and_settings_travel() {
     use ringfence::fs::{File, OpenOptions};
     use ringfence::io::{Address, DatagramSocket, Descriptor, Interest, PipeReader, PipeWriter};
     use ringfence_net::{Credentials, Datagram, TcpOptions, UdpOptions, UdpSocket};
     use ringfence_net::{UnixDatagram, UnixListener, UnixStream};
-    macro_rules! check {
-        ($travels:literal: $($type:ty),+) => {$(
-            assert_eq!([has!($type: Send), has!($type: Sync)], [$travels; 2], stringify!($type));
-        )+};
-    }
     check!(false: Runtime, Scope<'_, '_, ()>, Task<'_, ()>, Pool<'_>, Buf<'_>, time::Idle);
     check!(false: TcpStream, TcpListener, ringfence::io::Socket, ScopeError<std::rc::Rc<()>>);
     check!(false: UdpSocket, UnixStream, UnixListener, UnixDatagram, Datagram<'_>);
@@ -215,4 +218,47 @@ fn what_belongs_to_a_core_stays_there_and_errors_and_settings_travel() {
     check!(true: Cancelled, ScopeError<io::Error>, Failure<io::Error>, ringfence::Report);
     check!(true: CancelHandle, Builder, ScopeBuilder, SharedPort, ringfence::io::Parts);
     let _: fn(ScopeError<io::Error>) -> Box<dyn std::error::Error + Send + Sync> = From::from;
+}
+
+#[test]
+fn sync_stays_on_its_core_and_remote_travels_if_its_messages_do() {
+    use ringfence::{remote, sync};
+    use std::{cell::Cell, rc::Rc};
+    check!(false: sync::Sender<()>, sync::Receiver<()>, sync::Reservation<'_, ()>);
+    check!(false: sync::OneshotSender<()>, sync::OneshotReceiver<()>, sync::Event);
+    check!(false: sync::Mutex<()>, sync::MutexGuard<'_, ()>, sync::Semaphore, sync::Permit);
+    check!(true: sync::SendError<()>);
+    // A message is moved and never shared, so it need not be `Sync`.
+    check!(true: remote::Sender<Cell<()>>, remote::Receiver<Cell<()>>);
+    check!(true: remote::OneshotSender<Cell<()>>, remote::OneshotReceiver<Cell<()>>);
+    check!(true: remote::Reservation<'_, Cell<()>>);
+    check!(false: remote::Sender<Rc<()>>, remote::Receiver<Rc<()>>);
+    check!(false: remote::OneshotSender<Rc<()>>, remote::OneshotReceiver<Rc<()>>);
+    check!(false: remote::Reservation<'_, Rc<()>>);
+}
+
+#[test]
+fn handles_to_a_scope_stay_on_its_core_unless_they_are_in_a_local() {
+    use ringfence::{Local, Spawner, io::PollStream, task::Cancellable};
+    check!(false: Spawner, PollStream, ringfence::io::Datagram<'_>, Cancellable<()>);
+    check!(true: Local<Spawner>, Local<Buf<'_>>);
+    let pinned = [has!(Task<'_, PhantomPinned>: Unpin), has!(Local<PhantomPinned>: Unpin)];
+    assert_eq!(pinned, [true; 2], "both can be awaited through `&mut`");
+}
+
+#[test]
+fn what_starts_stops_and_observes_cores_travels() {
+    use ringfence::observe::{CoreSnapshot, CoreStatus, Entry, EntryKind, EntryState, Snapshot};
+    use ringfence::observe::{Distribution, Metrics, ScopeMetrics, Stats, WaitMetrics};
+    use ringfence::observe::{Lifetime, Observer, ObserverBuilder, TaskId, Timeline, TraceId};
+    use ringfence::signal::{Signal, Signals};
+    use ringfence::{Cores, Driver, DriverChoice, StopFlag, ThreadPool};
+    use ringfence::{Fault, Incomplete, Panic, QuorumBuilder, QuorumError, Reason};
+    use ringfence::{ReportKind, Restart};
+    check!(true: Cores, Driver, DriverChoice, ThreadPool, StopFlag, Signal, Signals);
+    check!(true: Reason, Panic, Fault<()>, Incomplete<(), ()>, QuorumError<()>, ReportKind);
+    check!(true: QuorumBuilder, Restart, time::Interval, ringfence::sim::Network);
+    check!(true: Observer, ObserverBuilder, Snapshot, CoreSnapshot, CoreStatus, Timeline, Lifetime);
+    check!(true: Entry, EntryKind, EntryState, TaskId, TraceId);
+    check!(true: Stats, Metrics, ScopeMetrics, WaitMetrics, Distribution);
 }

@@ -16,7 +16,7 @@ struct Counter(Descriptor);
 
 impl Counter {
     fn new() -> io::Result<Counter> {
-        Descriptor::new(EventFd::new()?.into()).map(Counter)
+        Descriptor::from_fd(EventFd::new()?.into()).map(Counter)
     }
 
     async fn add(&self, count: u64) -> io::Result<()> {
@@ -113,7 +113,7 @@ fn a_descriptor_that_is_always_ready_in_vain_causes_no_spin() {
     with_real_pools(async |_| {
         // A regular file is always ready, and epoll refuses to watch one.
         let dir = scratch();
-        let file = Descriptor::new(std::fs::File::create(dir.join("file"))?.into())?;
+        let file = Descriptor::from_fd(std::fs::File::create(dir.join("file"))?.into())?;
         file.ready(Interest::Write).await?;
         let mut attempts = 0;
         let never = file.when_ready(Interest::Write, |_| -> io::Result<()> {
@@ -132,7 +132,7 @@ fn a_descriptor_dropped_under_a_wait_is_closed_when_the_scope_returns() {
     with_real_pools(async |_| {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let waited = scope("wait").fail_fast(async |_| {
-            let ours = Descriptor::new(ours.into())?;
+            let ours = Descriptor::from_fd(ours.into())?;
             let mut ready = pin!(ours.ready(Interest::Read));
             assert!(poll_once(ready.as_mut()).await.is_pending());
             io::Result::Ok(sleep(SHORT).await?)

@@ -27,7 +27,7 @@ fn what_is_written_at_an_offset_is_on_disk_and_is_read_back() {
         let dir = scratch();
         let file = read_write().open(dir.join("file")).await?;
         let mut buf = pool.alloc().await?;
-        assert_eq!(buf.fill(b"world"), 5);
+        assert_eq!(buf.append(b"world"), 5);
         file.write_all_at(buf, 8).await?;
         file.write_all_at("hello", 0).await?;
         file.write_all_at("", 100).await?;

@@ -1,5 +1,5 @@
 use crate::{look, ms, simulate};
-use ringfence::observe::{CoreStatus, Observer, State, TraceId};
+use ringfence::observe::{CoreStatus, EntryState, Observer, TraceId, task_id};
 use ringfence::time::{sleep, timeout};
 use ringfence::{CancelHandle, Cancelled, Cores, Reason, Runtime, scope, shield};
 use ringfence_testkit::*;
@@ -44,24 +44,35 @@ fn shows_what_a_request_waits_for_and_who_cancelled_it() {
     );
     assert_eq!(
         (profile.parent, profile.trace, profile.state),
-        (Some(page.id), Some(trace), State::Waiting)
+        (Some(page.id), Some(trace), EntryState::Waiting)
     );
     assert_eq!(
         (profile.age, profile.time_left, &profile.operations[..]),
         (ms(100), Some(ms(4900)), &["recv"][..])
     );
-    assert_eq!((named("request").trace, named("later").state), (None, State::Queued));
+    assert_eq!((named("request").trace, named("later").state), (None, EntryState::Queued));
     let cancelled = named("timeout").cancelled.unwrap();
     assert_eq!((cancelled.reason(), cancelled.scope()), (Reason::Deadline, "timeout"));
     let flush = named("flush");
     assert_eq!(
         (flush.state, flush.time_left, &flush.waits[..]),
-        (State::CleaningUp, Some(ms(910)), &["sleep"][..])
+        (EntryState::CleaningUp, Some(ms(910)), &["sleep"][..])
     );
 
     let text = core.to_string();
     assert!(text.contains("profile: waiting, kernel recv, age 100.0ms, left 4.9s, id "), "{text}");
     assert!(text.contains("cancelled (deadline) by timeout"), "{text}");
+}
+
+#[test]
+fn a_task_knows_the_id_that_a_snapshot_shows_for_it() {
+    assert_eq!(task_id(), None);
+    let observer = Observer::new();
+    let test = scope("server").fail_fast(async |s| {
+        s.spawn("curious", async { Ok((task_id(), look(&observer).await)) }).await
+    });
+    let (id, core) = simulate(&observer, test).unwrap();
+    assert_eq!(id, Some(core.entries.iter().find(|entry| entry.name == "curious").unwrap().id));
 }
 
 #[test]

@@ -173,7 +173,7 @@ impl Row for Readiness {
     async fn new() -> Self {
         let peer = EventFd::new().unwrap();
         Readiness {
-            ours: Descriptor::new(peer.as_fd().try_clone_to_owned().unwrap()).unwrap(),
+            ours: Descriptor::from_fd(peer.as_fd().try_clone_to_owned().unwrap()).unwrap(),
             peer,
         }
     }

@@ -93,7 +93,7 @@ impl<'s, 'env> Place<'s, 'env> {
         let send = async {
             let result = match (pooled, from) {
                 (Some(mut buf), _) => {
-                    assert_eq!(buf.fill(&bytes), len);
+                    assert_eq!(buf.append(&bytes), len);
                     wire.sender.send_all(buf).await
                 }
                 (_, Source::Parts) => {

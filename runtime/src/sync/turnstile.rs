@@ -1,14 +1,16 @@
-//! A fair counter that lives under somebody else's lock.
+//! A fair counter that lives under its owner's lock, or in its `RefCell`.
 
 use std::collections::BTreeMap;
 use std::mem;
 use std::task::{Poll, Waker};
 
-/// A permit that is given back goes straight to the oldest waiter, so no newcomer can overtake.
+/// A permit that is given back goes straight to the oldest waiter, so none is free while anybody
+/// waits, no newcomer can overtake, and a waiter that is not being polled holds up one permit only.
 ///
 /// Waking and dropping a waker run user code, so every waker is handed back to the caller, who
 /// sees to it after unlocking.
-pub(super) struct Turnstile {
+#[derive(Default)]
+pub(crate) struct Turnstile {
     free: usize,
     closed: bool,
     next_ticket: u64,
@@ -17,17 +19,22 @@ pub(super) struct Turnstile {
 }
 
 impl Turnstile {
-    pub(super) fn new(free: usize) -> Turnstile {
-        Turnstile { free, closed: false, next_ticket: 0, waiting: BTreeMap::new() }
+    pub(crate) fn new(free: usize) -> Turnstile {
+        Turnstile { free, ..Turnstile::default() }
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    pub(crate) fn free(&self) -> usize {
+        self.free
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
         self.closed
     }
 
     /// Takes as many permits as are free, up to `most`.
     #[inline]
-    pub(super) fn take(&mut self, most: usize) -> usize {
+    pub(crate) fn take(&mut self, most: usize) -> usize {
         let taken = if self.closed { 0 } else { self.free.min(most) };
         self.free -= taken;
         taken
@@ -36,7 +43,7 @@ impl Turnstile {
     /// Gives true with a permit, and false if it is closed. To wait, it swaps `waker` for the one
     /// that it had.
     #[inline]
-    pub(super) fn poll_take(
+    pub(crate) fn poll_take(
         &mut self,
         ticket: &mut Option<u64>,
         waker: &mut Option<Waker>,
@@ -57,19 +64,19 @@ impl Turnstile {
 
     #[inline]
     #[must_use]
-    pub(super) fn give(&mut self) -> Option<Waker> {
+    pub(crate) fn give(&mut self) -> Option<Waker> {
         let oldest = self.waiting.pop_first();
         self.free += usize::from(oldest.is_none());
         oldest.map(|(_, waker)| waker)
     }
 
     /// Gives up a ticket. Returns its own waker to drop, or else that of its permit's heir to wake.
-    pub(super) fn leave(&mut self, ticket: u64) -> Result<Waker, Option<Waker>> {
+    pub(crate) fn leave(&mut self, ticket: u64) -> Result<Waker, Option<Waker>> {
         self.waiting.remove(&ticket).ok_or_else(|| if self.closed { None } else { self.give() })
     }
 
     /// Refuses everybody from now on, those who wait included.
-    pub(super) fn close(&mut self) -> impl Iterator<Item = Waker> + use<> {
+    pub(crate) fn close(&mut self) -> impl Iterator<Item = Waker> + use<> {
         self.closed = true;
         mem::take(&mut self.waiting).into_values()
     }
