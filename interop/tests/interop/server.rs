@@ -189,6 +189,58 @@ fn a_client_that_never_reads_is_closed() {
 }
 
 #[test]
+fn an_http2_client_that_grants_no_more_window_is_closed() {
+    // A preface, `SETTINGS` with a stream window, and `HEADERS` for `GET http://a/`.
+    let request = |window: u8| {
+        let settings = [0, 0, 6, 4, 0, 0, 0, 0, 0, 0, 4, 0, 0, 0, window];
+        let headers = [0, 0, 6, 1, 5, 0, 0, 0, 1, 0x82, 0x86, 0x84, 1, 1, b'a'];
+        [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &settings, &headers].concat()
+    };
+    let chunks = || futures_util::stream::repeat_with(|| io::Result::Ok(vec![0; 1000]));
+    let routes =
+        [get(async || vec![0; 1000]), get(move || async move { Body::from_stream(chunks()) })];
+    let test = async |scope: &ringfence::Spawner| {
+        for (window, route) in [0, 100].into_iter().flat_map(|n| routes.clone().map(|it| (n, it))) {
+            let http = HttpServer::new().header_timeout(LONG * 10).send_timeout(LONG);
+            let server = Protocol::Http2.serve_with(scope, http, Router::new().route("/", route));
+            let client = TcpStream::connect(server.addr).await.unwrap();
+            client.send_all(request(window)).await.unwrap();
+            sleep(LONG - SHORT).await.unwrap();
+            assert_eq!(server.closed.get(), 0);
+            sleep(LONG * 9 / 8).await.unwrap();
+            assert_eq!(server.closed.get(), 1);
+        }
+    };
+    with_simulator(|builder| run(&builder, in_service(&test)));
+}
+
+#[test]
+fn send_timeout_spares_a_slow_http2_download_and_a_stream_with_nothing_to_send() {
+    const SIZE: usize = 8 << 20;
+    let test = async |scope: &ringfence::Spawner| {
+        let late = || {
+            futures_util::stream::once(Local::new(async { sleep(LONG * 5).await.map(|()| "late") }))
+        };
+        let router = Router::new()
+            .route("/large", get(async || vec![7u8; SIZE]))
+            .route("/quiet", get(move || async move { Body::from_stream(late()) }));
+        let http = HttpServer::new().header_timeout(LONG * 10).send_timeout(LONG);
+        let server = Protocol::Http2.serve_with(scope, http, router);
+        let client = Protocol::Http2.client().read_timeout(LONG * 10).build(scope);
+        assert_eq!(text(client.get(server.uri("/quiet")).await.unwrap()).await, "late");
+
+        let (mut body, mut read) = (client.get(server.uri("/large")).await.unwrap().into_body(), 0);
+        while let Some(frame) = http_body_util::BodyExt::frame(&mut body).await {
+            let count = frame.unwrap().into_data().unwrap().len();
+            sleep(LONG.mul_f64(count as f64 * 5.0 / SIZE as f64)).await.unwrap();
+            read += count;
+        }
+        assert_eq!((read, server.accepted.get(), server.closed.get()), (SIZE, 1, 0));
+    };
+    with_simulator(|builder| run(&builder, in_service(&test)));
+}
+
+#[test]
 fn a_connection_is_not_idle_while_a_slow_client_reads_a_body_of_one_frame() {
     // More than the window of an HTTP/2 client, so that the rest waits in the server.
     const SIZE: usize = 3 << 20;

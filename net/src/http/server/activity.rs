@@ -1,4 +1,5 @@
-//! Telling when an HTTP/2 connection is idle. For HTTP/1.1, hyper's header timeout does that.
+//! Telling when an HTTP/2 connection is idle or stalled. For HTTP/1.1, hyper's header timeout and
+//! the adapter's send timeout do that.
 
 use bytes::{Buf, Bytes};
 use hyper::Response;
@@ -19,6 +20,10 @@ pub(super) struct Activity {
     busy: Cell<usize>,
     /// Something has ended since the last look.
     was_used: Cell<bool>,
+    /// The frames of data that have not been written in full.
+    unwritten: Cell<usize>,
+    /// Since the last look, data has been written, or has begun to wait when none did.
+    has_moved: Cell<bool>,
 }
 
 impl Activity {
@@ -26,7 +31,18 @@ impl Activity {
     pub(super) async fn idle(&self, period: Duration) -> Result<(), Cancelled> {
         loop {
             sleep(period).await?;
-            if !(self.was_used.take() || self.busy.get() > 0) {
+            if !(self.was_used.take() || self.busy.get() > 0 || self.unwritten.get() > 0) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Waits for a whole `period` in which there was data to write, and none was written. A client
+    /// that withholds flow-control window does that without ever filling the socket.
+    pub(super) async fn stalled(&self, period: Duration) -> Result<(), Cancelled> {
+        loop {
+            sleep(period).await?;
+            if !self.has_moved.take() && self.unwritten.get() > 0 {
                 return Ok(());
             }
         }
@@ -112,7 +128,7 @@ impl<B: Body<Data = Bytes>> Body for Followed<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Unwritten>, B::Error>>> {
         let this = self.project();
-        let count = |bytes| Unwritten { bytes, _busy: Busy::new(this.activity) };
+        let count = |bytes| Unwritten::new(bytes, this.activity);
         this.body.poll_frame(cx).map_ok(|frame| frame.map_data(count))
     }
 
@@ -128,7 +144,22 @@ impl<B: Body<Data = Bytes>> Body for Followed<B> {
 /// Data that hyper drops when it has been written, or its stream has been reset.
 pub(super) struct Unwritten {
     bytes: Bytes,
-    _busy: Busy,
+    activity: Rc<Activity>,
+}
+
+impl Unwritten {
+    fn new(bytes: Bytes, activity: &Rc<Activity>) -> Unwritten {
+        activity.has_moved.update(|has_moved| has_moved || activity.unwritten.get() == 0);
+        activity.unwritten.update(|count| count + 1);
+        Unwritten { bytes, activity: activity.clone() }
+    }
+}
+
+impl Drop for Unwritten {
+    fn drop(&mut self) {
+        self.activity.unwritten.update(|count| count - 1);
+        self.activity.was_used.set(true);
+    }
 }
 
 impl Buf for Unwritten {
@@ -142,5 +173,6 @@ impl Buf for Unwritten {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
+        self.activity.has_moved.update(|has_moved| has_moved || count > 0);
     }
 }

@@ -24,6 +24,8 @@ const MAX_HEAD: u32 = 64 * 1024;
 /// The requests that one HTTP/2 connection may have in progress.
 const MAX_STREAMS: u32 = 200;
 
+const STALLED: &str = "the client took none of its responses for a whole `send_timeout`";
+
 impl HttpServer {
     /// Serves one connection of any kind, for an accept loop of your own. When `stopping` ends, the
     /// requests in progress are finished and no more are taken.
@@ -56,20 +58,29 @@ impl HttpServer {
             let ended = if is_http2 {
                 let activity = Rc::new(Activity::default());
                 let service = service_fn(|request| activity.follow(service.call(request)));
-                let mut hyper = Box::pin(
-                    http2::Builder::new(Streams { scope: spawner, activity: activity.clone() })
-                        .max_header_list_size(MAX_HEAD)
-                        .max_concurrent_streams(MAX_STREAMS)
-                        .serve_connection(transport, service),
-                );
-                let idle = || activity.idle(self.header_timeout);
-                match unless(hyper.as_mut(), unless(pin!(idle()), stopping)).await {
-                    Some(ended) => ended,
-                    None => {
-                        hyper.as_mut().graceful_shutdown();
-                        unless(hyper.as_mut(), idle()).await.unwrap_or(Ok(()))
-                    }
-                }
+                let streams = Streams { scope: spawner, activity: activity.clone() };
+                // Boxed, so that an HTTP/1.1 connection has no room for it.
+                let served = Box::pin(async {
+                    let mut hyper = pin!(
+                        http2::Builder::new(streams)
+                            .max_header_list_size(MAX_HEAD)
+                            .max_concurrent_streams(MAX_STREAMS)
+                            .serve_connection(transport, service)
+                    );
+                    let idle = || activity.idle(self.header_timeout);
+                    let served = pin!(async {
+                        match unless(hyper.as_mut(), unless(pin!(idle()), stopping)).await {
+                            Some(ended) => ended,
+                            None => {
+                                hyper.as_mut().graceful_shutdown();
+                                unless(hyper.as_mut(), idle()).await.unwrap_or(Ok(()))
+                            }
+                        }
+                    });
+                    unless(served, activity.stalled(self.send_timeout)).await
+                });
+                let stalled = || io::Error::new(io::ErrorKind::TimedOut, STALLED);
+                served.await.ok_or_else(stalled).and_then(|ended| ended.map_err(io::Error::other))
             } else {
                 let mut hyper = pin!(
                     http1::Builder::new()
@@ -79,17 +90,18 @@ impl HttpServer {
                         .serve_connection(transport, service)
                         .with_upgrades()
                 );
-                match unless(hyper.as_mut(), stopping).await {
+                let ended = match unless(hyper.as_mut(), stopping).await {
                     Some(ended) => ended,
                     None => {
                         hyper.as_mut().graceful_shutdown();
                         hyper.await
                     }
-                }
+                };
+                ended.map_err(io::Error::other)
             };
             closed.recv().await?;
             // Not a failure of the scope, which would cancel what is still going out.
-            Ok(ended.map_err(io::Error::other))
+            Ok(ended)
         });
         connection.await?
     }

@@ -85,6 +85,9 @@ impl HttpServer {
     }
 
     /// How long a client may take to make room for one write of up to 128 KiB. The default is 60 s.
+    ///
+    /// An HTTP/2 connection is also closed, after one to two of these, if it has data to send and
+    /// flow control lets none through on any stream.
     pub fn send_timeout(self, send_timeout: Duration) -> Self {
         Self { send_timeout, ..self }
     }
