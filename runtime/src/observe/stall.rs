@@ -1,5 +1,6 @@
 //! A thread that notices when one poll blocks a core.
 
+use crate::affinity;
 use crate::context::{Core, Watch};
 use crate::report::{Hook, Report, ReportKind};
 use std::io;
@@ -20,10 +21,12 @@ impl Watchdog {
         let (watch, hook) = (core.watch.get_or_init(Arc::default).clone(), core.hook.clone());
         let (stop, stopped) = mpsc::channel();
         let thread = thread::Builder::new().name("ringfence-watch".into());
-        Ok(Watchdog(Some((
-            stop,
-            thread.spawn(move || look_on(&watch, threshold, hook.as_ref(), &stopped))?,
-        ))))
+        let unpin = affinity::unpinner();
+        let thread = thread.spawn(move || {
+            unpin();
+            look_on(&watch, threshold, hook.as_ref(), &stopped);
+        })?;
+        Ok(Watchdog(Some((stop, thread))))
     }
 }
 

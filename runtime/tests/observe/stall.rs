@@ -1,10 +1,10 @@
 use crate::ms;
 use ringfence::observe::{CoreStatus, Observer};
 use ringfence::time::{sleep, timeout};
-use ringfence::{Cancelled, ReportKind, scope};
+use ringfence::{Cancelled, Cores, ReportKind, Runtime, scope};
 use ringfence_testkit::*;
-use std::sync::mpsc;
-use std::thread;
+use std::sync::{Mutex, mpsc};
+use std::{io, thread};
 
 #[test]
 fn a_blocking_poll_is_reported_with_its_path_while_it_still_blocks() {
@@ -50,4 +50,19 @@ fn a_core_that_sleeps_is_not_in_any_poll() {
         builder.build().unwrap().block_on(naps).unwrap();
         assert_eq!(reports.try_iter().count(), 0);
     });
+}
+
+#[test]
+fn the_watchdog_does_not_share_the_pin_of_its_core() {
+    let observer = Observer::builder().stall_threshold(ms(20)).build();
+    let (tell, told) = mpsc::channel();
+    // The hook runs on the watchdog's thread.
+    let runtime =
+        Runtime::builder().observer(&observer).on_report(move |_| _ = tell.send(Cores::allowed()));
+    let told = Mutex::new(told);
+    let seen = Cores::new()
+        .count(1)
+        .runtime(runtime)
+        .run(async |_| io::Result::Ok((Cores::allowed(), told.lock().unwrap().recv_timeout(LONG))));
+    assert_eq!(seen.unwrap(), [(1, Ok(Cores::allowed()))]);
 }
