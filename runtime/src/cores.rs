@@ -6,23 +6,34 @@ use crate::driver::choice::DriverChoice;
 use crate::error::{Causes, Fault, Reason, ScopeError};
 use crate::executor::{Agreement, Builder, Runtime};
 use crate::remote::hosts::{Hosts, set_core_index};
-use crate::report::Report;
+use crate::report::{Hook, Report};
 use crate::scope::{CancelHandle, Scope, scope};
 use std::cell::Cell;
 use std::ops::ControlFlow;
-use std::sync::{OnceLock, mpsc};
-use std::{io, panic, thread};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::{fmt, io, panic, thread};
 
 /// The name of each core's root scope.
 const ROOT: &str = "core";
 
 /// Starts a thread and a runtime for each core.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct Cores {
     count: usize,
     pin: bool,
     runtime: Builder,
+    inspectors: Vec<Hook>,
+}
+
+impl fmt::Debug for Cores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cores")
+            .field("count", &self.count)
+            .field("pin", &self.pin)
+            .field("runtime", &self.runtime)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Default for Cores {
@@ -34,7 +45,12 @@ impl Default for Cores {
 impl Cores {
     /// All the [allowed](Self::allowed) cores, pinned, with the default runtime settings.
     pub fn new() -> Cores {
-        Cores { count: Cores::allowed(), pin: true, runtime: Builder::default() }
+        Cores {
+            count: Cores::allowed(),
+            pin: true,
+            runtime: Builder::default(),
+            inspectors: Vec::new(),
+        }
     }
 
     /// How many CPUs this process may use, by its affinity and its cgroup's quota.
@@ -58,15 +74,19 @@ impl Cores {
         Cores { runtime, ..self }
     }
 
-    /// Shows every [`Report`] to `inspect` too, on its way to the hook or the log. It is kept with
-    /// the [`runtime`](Self::runtime) settings, so set those first.
-    pub fn inspect_reports(self, inspect: impl Fn(&Report) + Send + Sync + 'static) -> Cores {
-        let next = self.runtime.hook.clone();
-        let both = move |report: &Report| {
-            inspect(report);
-            report.send(next.as_ref());
-        };
-        Cores { runtime: self.runtime.on_report(both), ..self }
+    /// Shows every [`Report`] to `inspect` too, on its way to the hook or the log.
+    pub fn inspect_reports(mut self, inspect: impl Fn(&Report) + Send + Sync + 'static) -> Cores {
+        self.inspectors.push(Arc::new(inspect));
+        self
+    }
+
+    /// The runtime's settings, with the inspectors in front of its hook.
+    fn inspected_runtime(&self) -> Builder {
+        let (inspectors, hook) = (self.inspectors.clone(), self.runtime.hook.clone());
+        self.runtime.clone().on_report(move |report| {
+            inspectors.iter().for_each(|inspect| inspect(report));
+            report.send(hook.as_ref());
+        })
     }
 
     /// Finds out which driver the cores get here, and why, by starting and stopping them. It is the
@@ -111,7 +131,7 @@ impl Cores {
         main: impl Fn(usize, &Runtime) -> T + Sync,
     ) -> io::Result<Vec<T>> {
         let all_started = &OnceLock::new();
-        let main = &main;
+        let (main, settings) = (&main, &self.inspected_runtime());
         let agreement = &Agreement::default();
         thread::scope(|threads| {
             let (vote, votes) = mpsc::channel();
@@ -124,7 +144,7 @@ impl Cores {
                         set_core_index(index);
                         let runtime = cpu
                             .map_or(Ok(()), affinity::pin_to)
-                            .and_then(|()| agreement.build(&self.runtime, vote));
+                            .and_then(|()| agreement.build(settings, vote));
                         let runtime = runtime.map_err(|error| tell.send(error)).ok();
                         drop(tell);
                         runtime.filter(|_| *all_started.wait()).map(|runtime| main(index, &runtime))

@@ -1,4 +1,4 @@
-use crate::{cores, panic_text};
+use crate::{cores, panic_text, reporting};
 use ringfence::time::sleep;
 use ringfence::{Builder, Cores, Reason, ScopeError, core_count, core_index, shield};
 use ringfence_testkit::{LONG, SHORT, with_real_backends};
@@ -81,4 +81,28 @@ fn a_count_out_of_range_starts_nothing() {
         let ended = Cores::new().count(count).run(async |_| -> io::Result<()> { unreachable!() });
         assert_eq!(ended.unwrap_err().into_cause().kind(), io::ErrorKind::InvalidInput);
     }
+}
+
+#[test]
+fn reports_are_inspected_whether_the_runtime_is_set_before_or_after() {
+    with_real_backends(|builder| {
+        let (builder, hooked) = reporting(builder);
+        let (tell, inspected) = std::sync::mpsc::channel();
+        let inspector = |name| {
+            let tell = tell.clone();
+            move |_: &ringfence::Report| tell.send(name).unwrap()
+        };
+        let cores = Cores::new().count(1).inspect_reports(inspector("before"));
+        let ran = cores.runtime(builder).inspect_reports(inspector("after")).run(async |_| {
+            let mut dropped = std::pin::pin!(ringfence::scope("dropped").fail_fast(async |s| {
+                s.defer("skipped", LONG, sleep(SHORT));
+                sleep(LONG).await
+            }));
+            assert!(ringfence_testkit::poll_once(dropped.as_mut()).await.is_pending());
+            io::Result::Ok(())
+        });
+        ran.unwrap();
+        assert_eq!(hooked.try_iter().count(), 1);
+        assert_eq!(inspected.try_iter().collect::<Vec<_>>(), ["before", "after"]);
+    });
 }
