@@ -5,7 +5,7 @@ use std::error::Error;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Mutex, PoisonError};
-use std::{fmt, io, panic};
+use std::{fmt, io, mem, panic};
 
 /// What set a cancellation off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -122,6 +122,14 @@ impl Panic {
     #[inline(always)]
     pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
         panic::catch_unwind(panic::AssertUnwindSafe(code)).map_err(Panic::new)
+    }
+
+    /// Runs user code whose panic has nobody to go to, and never unwinds.
+    pub(crate) fn contain(code: impl FnOnce()) {
+        if let Err(panic) = Panic::catch(code) {
+            // A payload's destructor is user code too, and so is that of the payload it panics with.
+            mem::forget(Panic::catch(|| drop(panic)));
+        }
     }
 
     /// Runs a future of the user's, catching a panic in any of its polls.
@@ -287,7 +295,7 @@ impl<E> ScopeError<E> {
         &self.0.cleanup
     }
 
-    /// The first cause alone, for `anyhow`, `thiserror` or `Box<dyn Error>`.
+    /// The first cause alone, as the scope's own error type.
     #[must_use]
     pub fn into_cause(self) -> E
     where

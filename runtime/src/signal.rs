@@ -129,7 +129,7 @@ fn start_relay() -> io::Result<&'static UnixStream> {
             for Subscriber { wanted, queue } in subscribers.iter().map(Arc::as_ref) {
                 if let Some(&signal) = wanted.iter().find(|signal| signal.number() == number) {
                     // One waker's panic must not end the signals of the whole process.
-                    let _ = Panic::catch(|| queue.try_send(signal));
+                    Panic::contain(|| _ = queue.try_send(signal));
                 }
             }
         }

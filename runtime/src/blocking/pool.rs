@@ -80,7 +80,7 @@ impl ThreadPool {
     pub(super) fn withdraw(&self, ticket: u64) {
         let work = lock(&self.state).queue.remove(&ticket);
         // A destructor's panic must not unwind into whoever happened to cancel the scope.
-        let _ = Panic::catch(|| drop(work));
+        Panic::contain(|| drop(work));
     }
 
     fn work(&self) {
@@ -92,7 +92,7 @@ impl ThreadPool {
             state.busy += 1;
             drop(state);
             // The job's own panic is its outcome. This catches the destructor of an unclaimed value.
-            let _ = Panic::catch(work);
+            Panic::contain(work);
             state = lock(&self.state);
             state.busy -= 1;
         }

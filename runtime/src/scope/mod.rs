@@ -20,7 +20,7 @@ pub use handle::CancelHandle;
 pub use spawner::Spawner;
 
 use crate::buf::Pool;
-use crate::error::Cancelled;
+use crate::error::{Cancelled, Panic};
 use crate::memory::Share;
 use crate::span::Span;
 use crate::task::cancellable;
@@ -104,8 +104,16 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         match self.roster.enrol(name, background) {
             Ok((node, role)) => {
                 child.started(node);
-                let span = Span::new(&self.roster.region.core, node, Some(&self.roster.span));
-                self.seat(node, Slot { child: child.clone(), role, span });
+                // The child is counted by now, so it is seated even if a subscriber panics.
+                let Roster { region, span: parent, .. } = &self.roster;
+                let seat = |span| self.seat(node, Slot { child: child.clone(), role, span });
+                match Panic::catch(|| Span::new(&region.core, node, Some(parent))) {
+                    Ok(span) => seat(span),
+                    Err(panic) => {
+                        seat(Span::none());
+                        panic.resume()
+                    }
+                }
             }
             Err(refused) => {
                 child.finish(Some(refused));

@@ -7,6 +7,7 @@ use ringfence_testkit::LONG;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, Once};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id};
@@ -27,6 +28,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
         attributes.record(&mut |field: &Field, value: &dyn Debug| {
             drop(fields.insert(field.name(), format!("{value:?}").replace('"', "")))
         });
+        assert!(fields.get("name").is_none_or(|name| name != "upsets the subscriber"));
         cx.span(id).unwrap().extensions_mut().insert(fields);
     }
 
@@ -39,12 +41,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
     }
 }
 
-/// Runs `work`, and returns the names around its one event, having checked that the ids link them.
-fn path_of_event(trace: TraceId, work: impl FnOnce()) -> Vec<String> {
+fn install_recorder() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         tracing::subscriber::set_global_default(Registry::default().with(Recorder)).unwrap()
     });
+}
+
+/// Runs `work`, and returns the names around its one event, having checked that the ids link them.
+fn path_of_event(trace: TraceId, work: impl FnOnce()) -> Vec<String> {
+    install_recorder();
     work();
     let in_trace = |span: &Fields| span.get("trace_id") == Some(&trace.to_string());
     let spans = EVENTS
@@ -101,4 +107,17 @@ fn spans_and_the_tree_follow_a_child_to_another_core() {
         (page.core, shard.core, shard.parent, shard.trace),
         (0, 1, Some(page.id), Some(trace))
     );
+}
+
+#[test]
+fn a_child_is_run_and_joined_though_the_subscriber_panics_at_its_spawn() {
+    install_recorder();
+    let ran = std::cell::Cell::new(false);
+    let parent = scope("parent").fail_fast(async |s| {
+        let child = async { sleep(ms(1)).await.map(|()| ran.set(true)) };
+        let spawn = AssertUnwindSafe(|| drop(s.spawn("upsets the subscriber", child)));
+        Ok(catch_unwind(spawn).is_err())
+    });
+    let panicked = Runtime::builder().simulate(1).build().unwrap().block_on(parent).unwrap();
+    assert!(panicked && ran.get());
 }

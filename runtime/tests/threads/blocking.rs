@@ -245,3 +245,28 @@ fn shutdown_waits_for_a_lookup_that_ends_within_its_grace() {
         assert_eq!(reports.try_iter().count(), 0);
     });
 }
+
+#[test]
+fn a_payload_whose_destructor_panics_does_not_cost_the_pool_its_thread() {
+    /// Panics when dropped, with a payload that does so this many times more.
+    struct Bomb(u8);
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            match self.0 {
+                0 => panic!("the last"),
+                more => std::panic::panic_any(Bomb(more - 1)),
+            }
+        }
+    }
+
+    static ONE: ThreadPool = ThreadPool::new("one", 1);
+    on_real_backends(async || {
+        let (meet, met) = mpsc::sync_channel(0);
+        let mut unclaimed = Box::pin(ONE.run("bomb", move |_| (met.iter().count(), Bomb(1))));
+        assert!(poll_once(unclaimed.as_mut()).await.is_pending());
+        meet.send(()).unwrap();
+        drop(unclaimed);
+        drop(meet);
+        assert_eq!(timeout(LONG, ONE.run("next", |_| 1)).await.unwrap(), 1);
+    });
+}
