@@ -28,6 +28,7 @@ pub struct Adapter {
 
 impl Adapter {
     /// Ties `stream` to `scope`, which comes from [`Scope::spawner`](ringfence::Scope::spawner).
+    #[must_use]
     pub fn new(stream: impl Into<Socket>, scope: &Spawner) -> Adapter {
         Adapter { stream: PollStream::new(stream.into(), scope), waits_at_flush: true }
     }

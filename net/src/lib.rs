@@ -1,6 +1,6 @@
 //! Sockets and servers for the [`ringfence`] runtime.
 //!
-//! Every call can be cancelled, and none loses a byte or a connection when it is.
+//! Every wait can be cancelled, and no socket loses a byte or a connection when it is.
 //!
 //! ```
 //! use ringfence::{buf::Pool, time::timeout};
@@ -14,6 +14,12 @@
 //!     Ok(())
 //! }
 //! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tokio-io`, `futures-io` | `Adapter`, which gives a stream those crates' I/O traits |
+//! | `hyper` | `http`: a server and a client for HTTP/1.1 and HTTP/2 |
+//! | `tls` | `tls`: rustls settings from PEM files, and TLS for that server and client |
 
 #![forbid(unsafe_code)]
 

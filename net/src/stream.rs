@@ -95,6 +95,7 @@ macro_rules! stream_calls {
             }
 
             /// How many bytes the kernel has taken from sends.
+            #[must_use]
             pub fn bytes_sent(&self) -> u64 {
                 self.socket.bytes_sent()
             }
@@ -107,6 +108,7 @@ macro_rules! stream_calls {
             /// Whether a send or a receive has ever been cancelled, refused or dropped before its
             /// end. No byte was lost, but an exchange may be half done, so a connection pool
             /// should not reuse the stream.
+            #[must_use]
             pub fn was_interrupted(&self) -> bool {
                 self.socket.was_interrupted()
             }

@@ -1,5 +1,6 @@
 //! What ringfence's own tests share.
 
+mod auto_traits;
 mod backends;
 mod fixtures;
 mod isolation;

@@ -17,6 +17,7 @@ pub struct Executor(Local<Spawner>);
 
 impl Executor {
     /// Ties hyper's tasks and sleeps to `scope`.
+    #[must_use]
     pub fn new(scope: &Spawner) -> Executor {
         Executor(Local::new(scope.clone()))
     }

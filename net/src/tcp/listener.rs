@@ -77,6 +77,7 @@ impl SharedPort {
     }
 
     /// The address that it listens on.
+    #[must_use]
     pub fn local_addr(&self) -> SocketAddr {
         self.addr
     }

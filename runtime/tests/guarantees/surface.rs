@@ -180,43 +180,19 @@ mod signatures {
     }
 }
 
-/// Whether a type has a trait. An inherent constant hides the trait's only where its bound holds.
-macro_rules! has {
-    ($type:ty: $bound:path) => {{
-        struct Probe<T>(T);
-        #[allow(dead_code)]
-        trait Otherwise {
-            const HAS: bool = false;
-        }
-        impl<T> Otherwise for Probe<T> {}
-        #[allow(dead_code)]
-        impl<T: $bound> Probe<T> {
-            const HAS: bool = true;
-        }
-        Probe::<$type>::HAS
-    }};
-}
-
-/// Asserts that each type is both `Send` and `Sync`, or neither.
-macro_rules! check {
-    ($travels:literal: $($type:ty),+) => {$(
-        assert_eq!([has!($type: Send), has!($type: Sync)], [$travels; 2], stringify!($type));
-    )+};
-}
-
 #[test]
 fn what_belongs_to_a_core_stays_there_and_errors_and_settings_travel() {
     use ringfence::fs::{File, OpenOptions};
     use ringfence::io::{Address, DatagramSocket, Descriptor, Interest, PipeReader, PipeWriter};
     use ringfence_net::{Credentials, Datagram, TcpOptions, UdpOptions, UdpSocket};
     use ringfence_net::{UnixDatagram, UnixListener, UnixStream};
-    check!(false: Runtime, Scope<'_, '_, ()>, Task<'_, ()>, Pool<'_>, Buf<'_>, time::Idle);
-    check!(false: TcpStream, TcpListener, ringfence::io::Socket, ScopeError<std::rc::Rc<()>>);
-    check!(false: UdpSocket, UnixStream, UnixListener, UnixDatagram, Datagram<'_>);
-    check!(false: Descriptor, DatagramSocket, PipeReader, PipeWriter);
-    check!(true: File, OpenOptions, TcpOptions, UdpOptions, Credentials, Address, Interest);
-    check!(true: Cancelled, ScopeError<io::Error>, Failure<io::Error>, ringfence::Report);
-    check!(true: CancelHandle, Builder, ScopeBuilder, SharedPort, ringfence::io::Parts);
+    assert_travels!(false: Runtime, Scope<'_, '_, ()>, Task<'_, ()>, Pool<'_>, Buf<'_>, time::Idle);
+    assert_travels!(false: TcpStream, TcpListener, ringfence::io::Socket, ScopeError<std::rc::Rc<()>>);
+    assert_travels!(false: UdpSocket, UnixStream, UnixListener, UnixDatagram, Datagram<'_>);
+    assert_travels!(false: Descriptor, DatagramSocket, PipeReader, PipeWriter);
+    assert_travels!(true: File, OpenOptions, TcpOptions, UdpOptions, Credentials, Address, Interest);
+    assert_travels!(true: Cancelled, ScopeError<io::Error>, Failure<io::Error>, ringfence::Report);
+    assert_travels!(true: CancelHandle, Builder, ScopeBuilder, SharedPort, ringfence::io::Parts);
     let _: fn(ScopeError<io::Error>) -> Box<dyn std::error::Error + Send + Sync> = From::from;
 }
 
@@ -224,24 +200,24 @@ fn what_belongs_to_a_core_stays_there_and_errors_and_settings_travel() {
 fn sync_stays_on_its_core_and_remote_travels_if_its_messages_do() {
     use ringfence::{remote, sync};
     use std::{cell::Cell, rc::Rc};
-    check!(false: sync::Sender<()>, sync::Receiver<()>, sync::Reservation<'_, ()>);
-    check!(false: sync::OneshotSender<()>, sync::OneshotReceiver<()>, sync::Event);
-    check!(false: sync::Mutex<()>, sync::MutexGuard<'_, ()>, sync::Semaphore, sync::Permit);
-    check!(true: sync::SendError<()>);
+    assert_travels!(false: sync::Sender<()>, sync::Receiver<()>, sync::Reservation<'_, ()>);
+    assert_travels!(false: sync::OneshotSender<()>, sync::OneshotReceiver<()>, sync::Event);
+    assert_travels!(false: sync::Mutex<()>, sync::MutexGuard<'_, ()>, sync::Semaphore, sync::Permit);
+    assert_travels!(true: sync::SendError<()>);
     // A message is moved and never shared, so it need not be `Sync`.
-    check!(true: remote::Sender<Cell<()>>, remote::Receiver<Cell<()>>);
-    check!(true: remote::OneshotSender<Cell<()>>, remote::OneshotReceiver<Cell<()>>);
-    check!(true: remote::Reservation<'_, Cell<()>>);
-    check!(false: remote::Sender<Rc<()>>, remote::Receiver<Rc<()>>);
-    check!(false: remote::OneshotSender<Rc<()>>, remote::OneshotReceiver<Rc<()>>);
-    check!(false: remote::Reservation<'_, Rc<()>>);
+    assert_travels!(true: remote::Sender<Cell<()>>, remote::Receiver<Cell<()>>);
+    assert_travels!(true: remote::OneshotSender<Cell<()>>, remote::OneshotReceiver<Cell<()>>);
+    assert_travels!(true: remote::Reservation<'_, Cell<()>>);
+    assert_travels!(false: remote::Sender<Rc<()>>, remote::Receiver<Rc<()>>);
+    assert_travels!(false: remote::OneshotSender<Rc<()>>, remote::OneshotReceiver<Rc<()>>);
+    assert_travels!(false: remote::Reservation<'_, Rc<()>>);
 }
 
 #[test]
 fn handles_to_a_scope_stay_on_its_core_unless_they_are_in_a_local() {
     use ringfence::{Local, Spawner, io::PollStream, task::Cancellable};
-    check!(false: Spawner, PollStream, ringfence::io::Datagram<'_>, Cancellable<()>);
-    check!(true: Local<Spawner>, Local<Buf<'_>>);
+    assert_travels!(false: Spawner, PollStream, ringfence::io::Datagram<'_>, Cancellable<()>);
+    assert_travels!(true: Local<Spawner>, Local<Buf<'_>>);
     let pinned = [has!(Task<'_, PhantomPinned>: Unpin), has!(Local<PhantomPinned>: Unpin)];
     assert_eq!(pinned, [true; 2], "both can be awaited through `&mut`");
 }
@@ -255,10 +231,10 @@ fn what_starts_stops_and_observes_cores_travels() {
     use ringfence::{Cores, Driver, DriverChoice, StopFlag, ThreadPool};
     use ringfence::{Fault, Incomplete, Panic, QuorumBuilder, QuorumError, Reason};
     use ringfence::{ReportKind, Restart};
-    check!(true: Cores, Driver, DriverChoice, ThreadPool, StopFlag, Signal, Signals);
-    check!(true: Reason, Panic, Fault<()>, Incomplete<(), ()>, QuorumError<()>, ReportKind);
-    check!(true: QuorumBuilder, Restart, time::Interval, ringfence::sim::Network);
-    check!(true: Observer, ObserverBuilder, Snapshot, CoreSnapshot, CoreStatus, Timeline, Lifetime);
-    check!(true: Entry, EntryKind, EntryState, TaskId, TraceId);
-    check!(true: Stats, Metrics, ScopeMetrics, WaitMetrics, Distribution);
+    assert_travels!(true: Cores, Driver, DriverChoice, ThreadPool, StopFlag, Signal, Signals);
+    assert_travels!(true: Reason, Panic, Fault<()>, Incomplete<(), ()>, QuorumError<()>, ReportKind);
+    assert_travels!(true: QuorumBuilder, Restart, time::Interval, ringfence::sim::Network);
+    assert_travels!(true: Observer, ObserverBuilder, Snapshot, CoreSnapshot, CoreStatus, Timeline, Lifetime);
+    assert_travels!(true: Entry, EntryKind, EntryState, TaskId, TraceId);
+    assert_travels!(true: Stats, Metrics, ScopeMetrics, WaitMetrics, Distribution);
 }

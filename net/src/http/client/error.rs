@@ -31,6 +31,7 @@ pub enum ClientError {
 
 impl ClientError {
     /// Whether it is one of the client's three timeouts, or a deadline.
+    #[must_use]
     pub fn is_timeout(&self) -> bool {
         match self {
             Self::ConnectTimeout(_) | Self::PoolTimeout(_) | Self::ReadTimeout(_) => true,

@@ -104,6 +104,7 @@ impl ClientBuilder {
     }
 
     /// A client whose connections are background children of `scope`.
+    #[must_use]
     pub fn build(&self, scope: &Spawner) -> Client {
         Client(Pool::new(self.clone(), scope.clone()))
     }
