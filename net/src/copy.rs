@@ -8,7 +8,7 @@ use socket2::SockRef;
 use std::error::Error;
 use std::net::Shutdown;
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, io, iter};
 
 /// How many bytes [`copy_both_ways`] sent in each direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,15 +52,15 @@ impl From<CopyError> for io::Error {
 ///
 /// The end of one direction is passed on as a half-close, and the other goes on. An error in either
 /// stops both, and so does a time of `idle` with no traffic in either. A side that does not read
-/// slows the other down: each direction holds one buffer. A side that is slowly reading what has
+/// slows the other down: each direction holds only what one receive brought. A side that is slowly reading what has
 /// piled up for it counts as traffic, which is looked for four times in each `idle`.
 ///
 /// If a connection fails, both are set to reset when they are dropped, so that the other peer cannot
 /// take half a message for the whole.
 ///
 /// # Cancellation
-/// Both directions have stopped when this returns, and the counts in the error are exact. A buffer
-/// that was on its way is dropped.
+/// Both directions have stopped when this returns, and the counts in the error are exact. Bytes
+/// that were on their way are dropped.
 pub async fn copy_both_ways(
     a: &impl AsRef<Socket>,
     b: &impl AsRef<Socket>,
@@ -92,7 +92,14 @@ pub async fn copy_both_ways(
 async fn relay(from: &Socket, to: &Socket, pool: Pool<'_>, idle: &Idle) -> io::Result<()> {
     while let Some(buf) = from.recv(pool).await? {
         idle.reset();
-        to.send_all(buf).await?;
+        match from.take_received(pool) {
+            None => to.send_all(buf).await?,
+            // One large send costs much less than several small ones.
+            Some(second) => {
+                let rest = iter::from_fn(|| from.take_received(pool));
+                to.send_vectored([buf, second].into_iter().chain(rest)).await?;
+            }
+        }
         idle.reset();
     }
     idle.reset();

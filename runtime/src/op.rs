@@ -14,14 +14,13 @@ use std::task::{Context, Poll};
 /// hold began. Dropping the hold cancels the operation, and leaves it for that node to await.
 pub(crate) struct Op {
     core: Rc<Core>,
-    node: NodeId,
-    /// Where it stands by, instead of being cancelled, when the hold ends.
-    home: Option<NodeId>,
+    /// `None` only while a hold that leaves it standing ends.
+    node: Option<NodeId>,
 }
 
 impl Op {
     /// Starts an operation. The caller has been admitted, so its node is not cancelled.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(
         core: &Rc<Core>,
         request: Request,
@@ -37,7 +36,7 @@ impl Op {
             (node.work, node.held, node.notify) = (work, true, notify);
             id
         });
-        Op { core: core.clone(), node, home: None }
+        Op { core: core.clone(), node: Some(node) }
     }
 
     /// Whether an operation is in flight with nobody holding it, and is not stopping.
@@ -47,7 +46,7 @@ impl Op {
     }
 
     /// Takes hold of an operation, if it is standing.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resume(core: &Rc<Core>, node: NodeId, cx: &Context<'_>) -> Option<Op> {
         let notify = core.notify(cx.waker());
         if !Op::is_standing(core, node) {
@@ -57,38 +56,47 @@ impl Op {
             (tree[node].held, tree[node].notify) = (true, notify);
             tree.adopt(node, core.node());
         });
-        Some(Op { core: core.clone(), node, home: None })
+        Some(Op { core: core.clone(), node: Some(node) })
     }
 
+    #[inline(always)]
     pub(crate) fn node(&self) -> NodeId {
-        self.node
+        self.node.expect("the hold has not ended")
     }
 
     /// Ends the hold, and leaves the operation armed under `home` if it is still in flight.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leave_standing(mut self, home: NodeRef) {
-        self.home = self.core.peek(|tree| tree.resolve(home));
+        let node = self.node();
+        self.core.tree(|tree| {
+            if let (Work::InFlight(_), Some(home)) = (tree[node].work, tree.resolve(home)) {
+                self.node = None;
+                tree[node].held = false;
+                tree.set_notify(node, Notify::NOBODY);
+                tree.adopt(node, home);
+            }
+        });
     }
 
     /// Waits for the final completion: a count, or a negated error number.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_end(&self, cx: &Context<'_>) -> Poll<i32> {
         self.core.assert_current();
-        if let Work::Done(result) = self.core.peek(|tree| tree[self.node].work) {
+        if let Work::Done(result) = self.core.peek(|tree| tree[self.node()].work) {
             return Poll::Ready(result);
         }
         let notify = self.core.notify(cx.waker());
-        self.core.tree(|tree| tree.set_notify(self.node, notify));
+        self.core.tree(|tree| tree.set_notify(self.node(), notify));
         Poll::Pending
     }
 
     /// Fails if the operation's scope cancelled it, which then counts as a wait cut short.
     pub(crate) fn check(&self) -> Result<(), Cancelled> {
-        self.core.tree(|tree| tree.cut(self.node)).map_or(Ok(()), Err)
+        self.core.tree(|tree| tree.cut(self.node())).map_or(Ok(()), Err)
     }
 
     /// The kernel's answer, which stands even if the scope was cancelled meanwhile (G4).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn outcome(&self, result: i32) -> io::Result<usize> {
         if result == -libc::ECANCELED {
             self.check()?;
@@ -98,18 +106,23 @@ impl Op {
 }
 
 impl Drop for Op {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.core.tree(|tree| {
-            tree[self.node].held = false;
-            tree.set_notify(self.node, Notify::NOBODY);
-            match (tree[self.node].work, self.home) {
-                (Work::Done(_), _) => tree.remove(self.node),
-                (Work::InFlight(_), Some(home)) => tree.adopt(self.node, home),
-                _ => tree.stop(self.node),
-            }
-        });
+        if let Some(node) = self.node {
+            release(&self.core, node);
+        }
     }
+}
+
+fn release(core: &Core, node: NodeId) {
+    core.tree(|tree| {
+        if let Work::Done(_) = tree[node].work {
+            return tree.remove(node);
+        }
+        tree[node].held = false;
+        tree.set_notify(node, Notify::NOBODY);
+        tree.stop(node);
+    });
 }
 
 /// Runs a request whose fruits nobody needs if its future is gone. Returns it with its count.

@@ -1,6 +1,6 @@
 //! A first-come, first-served queue of wakers.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
@@ -8,16 +8,23 @@ use std::task::{Poll, Waker};
 /// Waiters in order of arrival. Only a waiter removes its own [`Place`], and the first wakes its
 /// successor as it leaves, so a wake is never lost to a waiter that gave up.
 #[derive(Default)]
-pub(crate) struct WaitList(RefCell<BTreeMap<u64, Option<Waker>>>);
+pub(crate) struct WaitList(OnceCell<Box<Places>>);
+
+/// Boxed at first use, since every socket has two lists and few ever need one.
+type Places = RefCell<BTreeMap<u64, Option<Waker>>>;
 
 impl WaitList {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.borrow().is_empty()
+        self.0.get().is_none_or(|places| places.borrow().is_empty())
+    }
+
+    fn places(&self) -> &Places {
+        self.0.get_or_init(Box::default)
     }
 
     pub(crate) fn join(&self) -> Place<'_> {
-        let mut places = self.0.borrow_mut();
+        let mut places = self.places().borrow_mut();
         let ticket = places.last_key_value().map_or(0, |(last, _)| last + 1);
         places.insert(ticket, None);
         Place { list: self, ticket }
@@ -31,7 +38,7 @@ impl WaitList {
     #[inline]
     pub(crate) fn wake_first(&self) {
         if !self.is_empty() {
-            let first = self.0.borrow_mut().values_mut().next().and_then(Option::take);
+            let first = self.places().borrow_mut().values_mut().next().and_then(Option::take);
             first.into_iter().for_each(Waker::wake);
         }
     }
@@ -39,7 +46,8 @@ impl WaitList {
     #[inline]
     pub(crate) fn wake_all(&self) {
         if !self.is_empty() {
-            let all: Vec<_> = self.0.borrow_mut().values_mut().filter_map(Option::take).collect();
+            let all: Vec<_> =
+                self.places().borrow_mut().values_mut().filter_map(Option::take).collect();
             all.into_iter().for_each(Waker::wake);
         }
     }
@@ -65,20 +73,20 @@ impl Place<'_> {
     }
 
     pub(crate) fn is_first(&self) -> bool {
-        self.list.0.borrow().keys().next() == Some(&self.ticket)
+        self.list.places().borrow().keys().next() == Some(&self.ticket)
     }
 
     pub(crate) fn register(&self, waker: &Waker) {
         // Cloning and dropping a waker run user code, so both stay outside the borrow.
         let waker = Some(waker.clone());
-        let _previous = self.list.0.borrow_mut().insert(self.ticket, waker);
+        let _previous = self.list.places().borrow_mut().insert(self.ticket, waker);
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let was_first = self.is_first();
-        let _waker = self.list.0.borrow_mut().remove(&self.ticket);
+        let _waker = self.list.places().borrow_mut().remove(&self.ticket);
         if was_first {
             self.list.wake_first();
         }

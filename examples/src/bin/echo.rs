@@ -1,7 +1,7 @@
 //! A TCP echo server, one thread per core.
 
 use clap::Parser;
-use ringfence::time::timeout;
+use ringfence::time::idle_timeout;
 use ringfence_examples::{ServerFlags, finish};
 use ringfence_net::Stopped;
 use std::io;
@@ -21,12 +21,13 @@ fn main() -> ExitCode {
 fn serve(flags: &ServerFlags) -> io::Result<Stopped> {
     flags.start()?.serve(async |stream, connection| {
         let pool = connection.pool();
-        loop {
-            // `while let` would keep its temporary in every connection's future.
-            let Some(buf) = timeout(flags.idle_timeout, stream.recv(pool)).await? else {
-                return Ok(());
-            };
-            timeout(flags.idle_timeout, stream.send_all(buf)).await?;
-        }
+        idle_timeout(flags.idle_timeout, async move |idle| {
+            while let Some(buf) = stream.recv(pool).await? {
+                idle.reset();
+                stream.send_all(buf).await?;
+            }
+            Ok(())
+        })
+        .await
     })
 }

@@ -4,16 +4,30 @@ use super::Core;
 use crate::error::Cancelled;
 use crate::report::ReportKind;
 use crate::tree::{NodeId, PATIENCE, Verdict};
+use std::cell::Cell;
 use std::task::{Context, Poll};
 
 /// Waits that a task may begin in one poll before it has to yield.
-const BUDGET: u8 = 128;
+const BUDGET: u32 = 128;
 
-/// What is known about the poll in progress.
-#[derive(Clone, Copy)]
+/// What is known about the poll in progress. The fields are separate cells because reading a whole
+/// that was just written in parts stalls the CPU.
 pub(super) struct Frame {
-    node: NodeId,
-    budget: u8,
+    node: Cell<NodeId>,
+    budget: Cell<u32>,
+    conduct: Cell<Conduct>,
+}
+
+impl Default for Frame {
+    fn default() -> Frame {
+        Frame { node: Cell::new(NodeId::ROOT), budget: Cell::new(BUDGET), conduct: Cell::default() }
+    }
+}
+
+/// What a cancelled future has done in this poll.
+#[derive(Clone, Copy, Default)]
+#[repr(align(4))]
+struct Conduct {
     refusals: u8,
     /// It was made to yield for swallowing `Cancelled`.
     swallowing: bool,
@@ -21,18 +35,12 @@ pub(super) struct Frame {
     inner: bool,
 }
 
-impl Frame {
-    #[inline]
-    pub(super) fn new(node: NodeId) -> Frame {
-        Frame { node, budget: BUDGET, refusals: 0, swallowing: false, inner: false }
-    }
-}
-
 /// Makes a node the one being polled, until this is dropped.
 pub(crate) struct Polling<'a> {
     core: &'a Core,
-    outer: Frame,
-    own_budget: bool,
+    outer: NodeId,
+    /// The outer poll's, if this one has its own.
+    saved: Option<(u32, Conduct)>,
 }
 
 impl Polling<'_> {
@@ -45,11 +53,11 @@ impl Polling<'_> {
 
     #[cold]
     fn judge(self) -> bool {
-        let (core, frame) = (self.core, self.core.frame.get());
+        let (core, node, conduct) = (self.core, self.core.node(), self.core.frame.conduct.get());
         drop(self);
-        let verdict = core.tree(|tree| tree.judge(frame.node, frame.swallowing, frame.inner));
+        let verdict = core.tree(|tree| tree.judge(node, conduct.swallowing, conduct.inner));
         if verdict == Verdict::DropAndReport {
-            core.report(ReportKind::IgnoredCancellation, frame.node, None, None);
+            core.report(ReportKind::IgnoredCancellation, node, None, None);
         }
         verdict != Verdict::Keep
     }
@@ -58,8 +66,12 @@ impl Polling<'_> {
 impl Drop for Polling<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        let shared = Frame { node: self.outer.node, ..self.core.frame.get() };
-        self.core.frame.set(if self.own_budget { self.outer } else { shared });
+        let frame = &self.core.frame;
+        frame.node.set(self.outer);
+        if let Some((budget, conduct)) = self.saved {
+            frame.budget.set(budget);
+            frame.conduct.set(conduct);
+        }
         if let Some(watch) = self.core.watch.get() {
             watch.leave();
         }
@@ -70,28 +82,21 @@ impl Core {
     /// The node being polled: the owner of whatever starts now.
     #[inline]
     pub(crate) fn node(&self) -> NodeId {
-        self.frame.get().node
-    }
-
-    #[inline]
-    fn update_frame(&self, change: impl FnOnce(&mut Frame)) {
-        let mut frame = self.frame.get();
-        change(&mut frame);
-        self.frame.set(frame);
+        self.frame.node.get()
     }
 
     /// Begins a poll as `node`, on a budget of its own or on that of the task being polled.
     #[inline(always)]
     pub(crate) fn begin_poll(&self, node: NodeId, own_budget: bool) -> Polling<'_> {
-        let outer = self.frame.get();
-        if own_budget {
+        let frame = &self.frame;
+        let saved = own_budget.then(|| {
             self.polls_left.set(self.polls_left.get().saturating_sub(1));
-        }
-        self.frame.set(if own_budget { Frame::new(node) } else { Frame { node, ..outer } });
+            (frame.budget.replace(BUDGET), frame.conduct.take())
+        });
         if let Some(watch) = self.watch.get() {
             self.peek(|tree| watch.enter(tree, node));
         }
-        Polling { core: self, outer, own_budget }
+        Polling { core: self, outer: frame.node.replace(node), saved }
     }
 
     /// Runs `poll` as `node`, on the budget of the task that is being polled.
@@ -110,36 +115,37 @@ impl Core {
 
     /// Tells the future being polled that it waits for a cancelled scope, which will end.
     pub(crate) fn note_inner_join(&self) {
-        self.update_frame(|frame| frame.inner = true);
+        self.frame.conduct.update(|conduct| Conduct { inner: true, ..conduct });
     }
 
     /// The gate at the start of every wait: refuses in a cancelled scope (G3), and makes a task
     /// yield that has had its share of the core.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&self, cx: &Context<'_>) -> Poll<Result<(), Cancelled>> {
-        let frame = self.frame.get();
-        if self.peek(|tree| tree[frame.node].cause.is_some()) {
-            return self.refuse(cx).map(Err);
+        let budget = self.frame.budget.get();
+        if budget == 0 || self.peek(|tree| tree[self.node()].cause.is_some()) {
+            return self.turn_away(cx).map(Err);
         }
-        if frame.budget == 0 {
-            return self.yield_now(cx);
-        }
-        self.frame.set(Frame { budget: frame.budget - 1, ..frame });
+        self.frame.budget.set(budget - 1);
         Poll::Ready(Ok(()))
     }
 
     #[cold]
-    fn refuse(&self, cx: &Context<'_>) -> Poll<Cancelled> {
-        if self.frame.get().refusals == PATIENCE {
-            self.update_frame(|frame| frame.swallowing = true);
+    fn turn_away(&self, cx: &Context<'_>) -> Poll<Cancelled> {
+        let conduct = self.frame.conduct.get();
+        if self.peek(|tree| tree[self.node()].cause.is_none()) {
             return self.yield_now(cx);
         }
-        self.update_frame(|frame| frame.refusals += 1);
+        if conduct.refusals == PATIENCE {
+            self.frame.conduct.set(Conduct { swallowing: true, ..conduct });
+            return self.yield_now(cx);
+        }
+        self.frame.conduct.set(Conduct { refusals: conduct.refusals + 1, ..conduct });
         Poll::Ready(self.check().expect_err("the node is cancelled"))
     }
 
     /// Fails if the node being polled is cancelled, which then counts as told.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self) -> Result<(), Cancelled> {
         if self.peek(|tree| tree[self.node()].cause.is_none()) {
             return Ok(());

@@ -32,7 +32,7 @@ pub(crate) struct Core {
     /// This and the mailroom are `None` once the runtime has been dropped.
     driver: RefCell<Option<Driver>>,
     mailroom: RefCell<Option<Mailroom>>,
-    frame: Cell<Frame>,
+    frame: Frame,
     running_deferred: Cell<bool>,
     /// Counts down with every poll. At 0 the driver gets a turn, though tasks are ready.
     pub(crate) polls_left: Cell<u32>,
@@ -51,7 +51,7 @@ impl Core {
             waker_bits,
             watch: OnceCell::new(),
             tree: RefCell::new(Tree::new(driver.clock().clone(), waker_bits)),
-            frame: Cell::new(Frame::new(NodeId::ROOT)),
+            frame: Frame::default(),
             running_deferred: Cell::new(false),
             polls_left: Cell::new(0),
             clock: driver.clock().clone(),
@@ -152,7 +152,7 @@ impl Core {
     }
 
     /// Works on the driver. `work` must not drop a request.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn driver<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> T {
         work(self.driver.borrow_mut().as_mut().expect("the runtime is alive while it polls"))
     }

@@ -215,7 +215,7 @@ impl Driver {
     }
 
     /// Queues a request for the next turn. `tag` comes back in its completions.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn submit(&mut self, request: Request, sink: Rc<dyn Sink>, tag: u32) -> OpId {
         let id = self.table.insert(request, sink, tag);
         self.unstarted.push_back(id);
@@ -242,8 +242,8 @@ impl Driver {
             timeout = [timeout, self.send_cancels()].into_iter().flatten().min();
         }
         while let Some(&id) = self.unstarted.front() {
-            if self.table.is_at(id, Stage::Queued) {
-                self.table.get(id).expect("it was just found").stage = Stage::InFlight;
+            if let Some(entry) = self.table.get(id).filter(|entry| entry.stage == Stage::Queued) {
+                entry.stage = Stage::InFlight;
                 if !self.backend.start(id, &mut self.table) {
                     self.table.get(id).expect("it was not started").stage = Stage::Queued;
                     self.backend.wait(&mut self.table, Some(Duration::ZERO))?;
@@ -286,7 +286,7 @@ impl Driver {
     }
 
     /// The next thing that the last turn brought.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_completion(&mut self) -> Option<Completion> {
         loop {
             let (id, event) = self.table.events.pop_front()?;
@@ -347,7 +347,7 @@ fn open(
 }
 
 /// Takes account of one attempt at a request, and says whether another is needed.
-#[inline]
+#[inline(always)]
 fn goes_on(request: &mut Request, result: i32, arena: &Rc<Arena>) -> bool {
     match request {
         Request::Send { socket, rest, begun } if result > 0 => {

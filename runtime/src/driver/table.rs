@@ -30,6 +30,7 @@ impl OpId {
 /// while the driver is borrowed.
 pub(crate) trait Sink {
     /// Bytes from a [`Request::Recv`].
+    #[inline(always)]
     fn received(&self, _bytes: Chunk) {}
 
     /// The request is back, with a count or a negated error number.
@@ -82,7 +83,7 @@ impl Table {
     }
 
     /// Records the final completion: a count, or a negated error number.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end(&mut self, id: OpId, result: i32) {
         self.get(id).expect("a request ends once").stage = Stage::Ended;
         self.events.push_back((id, Event::Ended(result)));
@@ -95,7 +96,7 @@ impl Table {
         self.entries.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, request: Request, sink: Rc<dyn Sink>, tag: u32) -> OpId {
         self.generation = self.generation.wrapping_add(1);
         let generation = self.generation;
@@ -114,7 +115,7 @@ impl Table {
         self.get(id).is_some_and(|entry| entry.stage == stage)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, id: OpId) -> Entry {
         self.entries.remove(id.key as usize)
     }

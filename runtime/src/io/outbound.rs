@@ -28,7 +28,7 @@ pub(super) struct Outbound {
 }
 
 impl Outbound {
-    #[inline]
+    #[inline(always)]
     pub(super) fn ended(&self, rest: Payload, begun: bool) {
         self.sending.set(false);
         if begun && !rest.is_empty() {
@@ -93,11 +93,13 @@ impl Socket {
     }
 
     /// How many bytes the kernel has taken from sends.
+    #[must_use]
     pub fn bytes_sent(&self) -> u64 {
         self.0.handle.sent.get()
     }
 
     /// The rest of a send that stopped half-way, if there is one. Taking it allows sends again.
+    #[must_use = "dropping the rest breaks the stream's framing"]
     pub fn take_unsent(&self) -> Option<Vec<u8>> {
         self.0.outbound.unsent.take()
     }
@@ -125,7 +127,7 @@ impl<'a> Sending<'a, '_> {
     }
 
     /// Waits for this send's turn, and returns what it is to send.
-    #[inline]
+    #[inline(always)]
     fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<Payload, Cancelled>> {
         let (core, outbound) = (self.socket.core(), &self.socket.outbound);
         if let Stage::Fresh(_) = self.stage {
@@ -154,7 +156,7 @@ impl<'a> Sending<'a, '_> {
         Poll::Ready(core.check().map(|()| payload))
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let socket = self.socket;
         if let Stage::InFlight(op) = &self.stage {

@@ -30,7 +30,7 @@ impl Arena {
     }
 
     /// An empty chunk with a whole block to itself.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(self: &Rc<Self>) -> Chunk {
         let cached = self.cache.borrow_mut().pop();
         let fresh =
@@ -69,7 +69,7 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     /// Counts the block against `share` until its last view is dropped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn charge(&self, share: &Rc<Share>) {
         share.acquire();
         let previous = self.block.charge.replace(Some(share.clone()));
@@ -92,6 +92,17 @@ impl Chunk {
         self.narrow(count..self.end - self.start);
     }
 
+    /// The same as the slice's, without a look at the block.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.end - self.start
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+
     pub(crate) fn clear(&mut self) {
         (self.start, self.end) = (0, 0);
     }
@@ -105,7 +116,7 @@ impl Chunk {
     }
 
     /// The block's vector, cut off at the end of this view, if nothing else shares it.
-    #[inline]
+    #[inline(always)]
     fn vec_mut(&mut self) -> Option<&mut Vec<u8>> {
         let Storage::Vec(vec) = &mut Rc::get_mut(&mut self.block)?.storage else { return None };
         vec.truncate(self.end);
@@ -143,7 +154,7 @@ impl Chunk {
     ///
     /// # Safety
     /// The first `count` bytes of [`spare`](Self::spare) must have been written.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn assume_filled(&mut self, count: usize) {
         let vec = self.vec_mut().expect("only an unshared block has spare room");
         assert!(count <= vec.capacity() - vec.len());

@@ -92,14 +92,14 @@ impl Tree {
     }
 
     /// Records an operation's final completion.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end(&mut self, op: NodeId, result: i32) {
         self.set_work(op, Work::Done(result));
         if self[op].held { self.wake(op) } else { self.remove(op) }
     }
 
     /// Changes a node's work, and keeps its ancestors' `busy` counts true.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_work(&mut self, id: NodeId, work: Work) {
         let was_stopping = mem::replace(&mut self[id].work, work) == Work::Stopping;
         if was_stopping != (work == Work::Stopping) {

@@ -130,7 +130,7 @@ impl Tree {
 
     /// Moves a node, and cancels it if its new parent is cancelled. What is stopping may only move
     /// from a parent to the grandparent, which counts it already.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn adopt(&mut self, id: NodeId, parent: NodeId) {
         let Node { parent: old, previous, next, .. } = self[id];
         if old != Some(parent) {

@@ -23,7 +23,7 @@ fn clamp(len: usize) -> u32 {
     len.min(i32::MAX as usize) as u32
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn prepare(request: &mut Request, features: &Features) -> squeue::Entry {
     match request {
         // Single-shot, because a multishot accept has no back-pressure.

@@ -34,7 +34,7 @@ struct Queue {
 }
 
 impl Queue {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, arrival: Arrival) {
         // Most sockets never queue more than one.
         if self.arrivals.capacity() == 0 {
@@ -43,7 +43,7 @@ impl Queue {
         self.arrivals.push_back(arrival);
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_bytes(&mut self, mut bytes: Chunk) {
         self.bytes += bytes.len();
         // Packed together, so that the cap on bytes also bounds the buffers that tiny messages take.

@@ -61,7 +61,7 @@ impl<'a, I: Intake> Receive<'a, I> {
     }
 
     /// Sees the present wait out.
-    #[inline]
+    #[inline(always)]
     fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
         let is_ready = self.is_ready();
         match &mut self.waiting {
@@ -83,41 +83,48 @@ impl<'a, I: Intake> Receive<'a, I> {
     }
 
     /// Begins the next wait: for the pool if that is full, else for the kernel.
-    #[inline]
-    fn begin_wait(&mut self, cx: &Context<'_>) -> Result<Waiting<'a>, Cancelled> {
+    #[inline(always)]
+    fn begin_wait(&mut self, cx: &Context<'_>) {
         let (socket, core) = (self.socket, self.socket.core());
-        core.check()?;
         if let Some(pool) = self.intake.pool().filter(|pool| !pool.share.has_room(1)) {
             let share = pool.share.clone();
-            return Ok(Waiting::Otherwise(Box::pin(async move {
-                cancellable("pool", share.room(1)).await
-            })));
+            self.waiting =
+                Waiting::Otherwise(Box::pin(
+                    async move { cancellable("pool", share.room(1)).await },
+                ));
+        } else if let Some(op) = socket.inbound.op.get() {
+            match Op::resume(core, op, cx) {
+                Some(op) => self.waiting = Waiting::ForKernel(op),
+                None => self.waiting = Waiting::Otherwise(Box::pin(next_event(socket, op))),
+            }
+        } else {
+            self.arm(cx);
         }
-        let op = match socket.inbound.op.get() {
-            None => Op::start(core, self.intake.request(socket.handle.clone()), socket.clone(), cx),
-            Some(standing) => match Op::resume(core, standing, cx) {
-                Some(op) => op,
-                None => return Ok(Waiting::Otherwise(Box::pin(next_event(socket, standing)))),
-            },
-        };
-        socket.inbound.op.set(Some(op.node()));
-        Ok(Waiting::ForKernel(op))
     }
 
-    #[inline]
-    fn poll_intake(
-        &mut self,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<io::Result<I::Output>, Cancelled>> {
+    #[inline(never)]
+    fn arm(&mut self, cx: &Context<'_>) {
+        let socket = self.socket;
+        let op = Op::start(
+            socket.core(),
+            self.intake.request(socket.handle.clone()),
+            socket.clone(),
+            cx,
+        );
+        socket.inbound.op.set(Some(op.node()));
+        self.waiting = Waiting::ForKernel(op);
+    }
+
+    /// Waits until the queue is ready and the pool has room.
+    #[inline(always)]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
         loop {
             ready!(self.poll_wait(cx))?;
             if self.is_ready() && self.intake.pool().is_none_or(|pool| pool.share.has_room(1)) {
-                self.waiting = Waiting::Answered;
-                return Poll::Ready(Ok(self
-                    .intake
-                    .take(&mut self.socket.inbound.queue.borrow_mut())));
+                return Poll::Ready(Ok(()));
             }
-            self.waiting = self.begin_wait(cx)?;
+            self.socket.core().check()?;
+            self.begin_wait(cx);
             if let Waiting::ForKernel(_) = self.waiting {
                 return Poll::Pending;
             }
@@ -143,11 +150,13 @@ impl<I: Intake> Future for Receive<'_, I> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        Poll::Ready(ready!(this.poll_intake(cx)).unwrap_or_else(|cancelled| {
+        if let Err(cancelled) = ready!(this.poll_ready(cx)) {
             this.waiting = Waiting::No;
             this.socket.interrupted.set(true);
-            Err(cancelled.into())
-        }))
+            return Poll::Ready(Err(cancelled.into()));
+        }
+        this.waiting = Waiting::Answered;
+        Poll::Ready(this.intake.take(&mut this.socket.inbound.queue.borrow_mut()))
     }
 }
 
