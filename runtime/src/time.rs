@@ -107,11 +107,9 @@ pub fn idle_timeout<T, E: From<Cancelled>>(
     limit: Duration,
     body: impl AsyncFnOnce(&Idle) -> Result<T, E>,
 ) -> impl Future<Output = Result<T, E>> {
-    let future = async move {
-        let core = Core::current();
-        let node = core.tree(|tree| tree.reference(core.node()));
-        body(&Idle { core, node, limit }).await
-    };
+    // In nanoseconds, because every idle connection keeps it twice.
+    let nanos = limit.as_nanos().try_into().unwrap_or(u64::MAX);
+    let future = async move { body(&Idle::new(nanos)).await };
     Flatten { bounded: Bounded::new("idle_timeout", Limit::IdleTimeout, limit, future) }
 }
 
@@ -119,14 +117,19 @@ pub fn idle_timeout<T, E: From<Cancelled>>(
 pub struct Idle {
     core: Rc<Core>,
     node: NodeRef,
-    limit: Duration,
+    nanos: u64,
 }
 
 impl Idle {
+    fn new(nanos: u64) -> Idle {
+        let core = Core::current();
+        Idle { node: core.peek(|tree| tree.reference(core.node())), core, nanos }
+    }
+
     /// Records activity: the whole limit starts again from now.
     #[inline]
     pub fn reset(&self) {
-        let deadline = self.core.clock.now().after(self.limit);
+        let deadline = self.core.clock.now().after(Duration::from_nanos(self.nanos));
         self.core.tree(|tree| {
             tree.resolve(self.node).into_iter().for_each(|id| tree.set_deadline(id, deadline))
         });
@@ -135,7 +138,9 @@ impl Idle {
 
 impl fmt::Debug for Idle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Idle").field("limit", &self.limit).finish_non_exhaustive()
+        f.debug_struct("Idle")
+            .field("limit", &Duration::from_nanos(self.nanos))
+            .finish_non_exhaustive()
     }
 }
 

@@ -22,11 +22,12 @@ fn serve(flags: &ServerFlags) -> io::Result<Stopped> {
     flags.start()?.serve(async |stream, connection| {
         let pool = connection.pool();
         idle_timeout(flags.idle_timeout, async move |idle| {
-            while let Some(buf) = stream.recv(pool).await? {
+            loop {
+                // `while let` would keep its temporary in every connection's future.
+                let Some(buf) = stream.recv(pool).await? else { return Ok(()) };
                 idle.reset();
                 stream.send_all(buf).await?;
             }
-            Ok(())
         })
         .await
     })

@@ -138,8 +138,7 @@ pub(crate) struct Extra {
     pub(super) shielding: bool,
 }
 
-/// Two cache lines.
-#[repr(align(64))]
+/// An idle connection has three of these, so its size is asserted below.
 pub(crate) struct Node {
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,

@@ -39,9 +39,11 @@ pub(super) async fn handle<S: HttpService>(
     if let Some(Trace(id)) = &trace {
         settings = settings.trace(*id);
     }
+    // Lent to the body, because what is moved into it is copied at every layer of the scope.
+    let mut request = Some(request);
     let served = settings.fail_fast(async |_| -> Result<_, BoxError> {
         poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
-        service.call(request).await.map_err(Into::into)
+        service.call(request.take().expect("the body runs once")).await.map_err(Into::into)
     });
     let error = match served.await {
         Ok(response) => return Ok(response.map(Either::Left)),

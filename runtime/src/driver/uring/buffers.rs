@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 pub(super) const GROUP: u16 = 0;
 
 /// The stock starts here, and does not shrink below it.
-const LEAST_STOCK: usize = 32;
+const LEAST_STOCK: usize = 16;
 /// Refills between two looks at whether the stock is more than the load needs.
 const REVIEW_PERIOD: u32 = 4096;
 
