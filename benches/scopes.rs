@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use ringfence::buf::Pool;
+use ringfence::observe::Observer;
 use ringfence::task::yield_now;
 use ringfence::time::{sleep, timeout};
-use ringfence::{Cancelled, Runtime, scope};
+use ringfence::{Cancelled, Runtime, ScopeError, scope};
 use ringfence_net::UdpSocket;
 
 /// No timeout here fires.
@@ -24,15 +25,8 @@ fn main() -> io::Result<()> {
     repeat(&mut criterion, &runtime, "timeout around a yield", async || {
         timeout(BUDGET, yield_now()).await
     });
-    repeat(&mut criterion, &runtime, "scope with a deadline and three children", async || {
-        let children = scope("three").timeout(BUDGET).fail_fast(async |s| {
-            for _ in 0..3 {
-                s.spawn("child", yield_now());
-            }
-            Ok(())
-        });
-        children.await
-    });
+    repeat(&mut criterion, &runtime, "scope with a deadline and three children", three_children);
+    observed(&mut criterion)?;
     cancel(&mut criterion, &runtime, "cancel sleeps", &[1_000, 10_000, 100_000], async |_| {
         Ok(sleep(BUDGET).await?)
     });
@@ -42,6 +36,35 @@ fn main() -> io::Result<()> {
         socket.recv_from(pool, 64).await.map(drop)
     });
     criterion.final_summary();
+    Ok(())
+}
+
+async fn three_children() -> Result<(), ScopeError<Cancelled>> {
+    let children = scope("three").timeout(BUDGET).fail_fast(async |s| {
+        for _ in 0..3 {
+            s.spawn("child", yield_now());
+        }
+        Ok(())
+    });
+    children.await
+}
+
+/// The scope of three children under each thing that can be switched on.
+fn observed(criterion: &mut Criterion) -> io::Result<()> {
+    let settings = [
+        ("observed: nothing switched on", Observer::builder()),
+        ("observed: histograms", Observer::builder().histograms(true)),
+        ("observed: timeline", Observer::builder().timeline(10_000)),
+        ("observed: stall detector", Observer::builder().stall_threshold(Duration::from_secs(1))),
+    ];
+    for (name, settings) in settings {
+        let runtime = Runtime::builder().observer(&settings.build()).build()?;
+        repeat(criterion, &runtime, name, three_children);
+    }
+    if cfg!(feature = "tracing") {
+        let _subscribed = tracing::subscriber::set_default(tracing_subscriber::registry());
+        repeat(criterion, &Runtime::new()?, "observed: spans in a bare registry", three_children);
+    }
     Ok(())
 }
 

@@ -43,3 +43,11 @@ mod shutdown_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/observing.md")]
 mod observing_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/simulator.md")]
+mod simulator_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+mod readme {}

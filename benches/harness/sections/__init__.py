@@ -25,6 +25,7 @@ SECTIONS = {
     "latency": Section("Echo latency on one connection", echo.latency, ECHO),
     "syscalls": Section("System calls per echo", echo.syscalls, ECHO),
     "idle": Section("Memory per idle connection", echo.idle, ECHO),
+    "observed": Section("Echo with histograms and stall detector", echo.observed, ("load", "echo")),
     "proxy": Section("TCP proxy beside HAProxy", services.proxy, ("load", "bare", "proxy")),
     "hello": Section("axum `/hello`", services.hello, ("load", "on-tokio", "gateway")),
     "micro": Section("Spawn, yield, timeout and scope", micro.tasks, RUNTIMES),

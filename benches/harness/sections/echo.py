@@ -10,11 +10,13 @@ from ..process import LOAD_CPU, Child, Failed, Sample, free_address, serve
 from ..samples import Samples
 
 EPOLL, SPIN, MULTISHOT = "ringfence (epoll)", "ringfence (spin)", "compio (multishot)"
+ADMIN = "ringfence (--admin)"
 SERVERS = {
     "floor": "bare echo",
     "ringfence": "echo --cores 1",
     EPOLL: "echo --cores 1 --driver epoll",
     SPIN: "echo --cores 1 --spin 50us",
+    ADMIN: "echo --cores 1 --admin 127.0.0.1:0",
     "tokio": "on-tokio echo",
     "monoio": "on-monoio echo",
     "compio": "on-compio echo",
@@ -71,6 +73,11 @@ def headline(bench: Bench) -> None:
     title = "Server CPU per request, as a multiple of the floor (64 B × 256 connections)"
     values = {name: ratio.value for name, ratio in ratios.items() if ratio}
     charts.bars(bench.charts / "echo.svg", {title: values}, "{:.2f}")
+
+
+def observed(bench: Bench) -> None:
+    samples = compare(bench, ("ringfence", ADMIN), 64, 256, rounds=15, slices=14)
+    cpu_table(bench, samples, "ringfence")
 
 
 def sizes(bench: Bench) -> None:
