@@ -1,6 +1,8 @@
 //! A call that cannot go on sleeps in the kernel, and goes on when it can.
 
-use ringfence::io::Socket;
+use ringfence::io::{Descriptor, Interest, Socket};
+use ringfence::observe::stats;
+use ringfence::task::yield_now;
 use ringfence::time::timeout;
 use ringfence::{Builder, scope};
 use ringfence_net::{TcpListener, TcpStream};
@@ -182,5 +184,28 @@ fn a_socket_that_is_always_ready_does_not_starve_another() {
             Ok(())
         });
         both.await.unwrap();
+    });
+}
+
+#[test]
+fn a_mass_cancel_sends_one_cancel_for_each_request() {
+    const WAITS: u64 = 5000;
+
+    with_io_uring(|builder| {
+        let (reader, _writer) = io::pipe().unwrap();
+        let silent = Descriptor::from_fd(reader.into()).unwrap();
+        let waits = scope("waits").fail_fast(async |s| -> io::Result<()> {
+            (0..WAITS).for_each(|_| drop(s.spawn("wait", silent.ready(Interest::Read))));
+            while stats().operations < WAITS as usize {
+                yield_now().await?;
+            }
+            yield_now().await?;
+            s.cancel_children();
+            Ok(())
+        });
+        run(&builder, async {
+            waits.await.unwrap();
+            assert_eq!((stats().cancels_won, stats().cancels_sent), (WAITS, WAITS));
+        });
     });
 }

@@ -13,11 +13,11 @@ use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use nix::sys::eventfd::EventFd;
 use setup::Features;
-use std::io;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
 /// The `user_data` of entries that are not requests.
 const DOORBELL: u64 = u64::MAX;
@@ -36,6 +36,8 @@ pub(super) struct Uring {
     /// The last enter brought completions. It runs only so much deferred work at a time, and the
     /// ring's flag does not tell of what it left.
     may_have_more: bool,
+    /// Cancels that have been queued since the last enter.
+    cancels: u32,
     overflows: u64,
 }
 
@@ -58,6 +60,7 @@ impl Uring {
             doorbell,
             doorbell_armed: false,
             may_have_more: false,
+            cancels: 0,
             overflows: 0,
         })
     }
@@ -86,7 +89,11 @@ impl Uring {
         let mut flags = EnterFlags::GETEVENTS | EnterFlags::EXT_ARG;
         flags.set(EnterFlags::NO_IOWAIT, self.features.no_iowait);
         let limit = Timespec::from(timeout.unwrap_or_default().min(LONGEST_WAIT));
+        let (cancels, no_time) = (mem::take(&mut self.cancels), Timespec::new());
         let (wanted, args) = match timeout {
+            // An enter runs about 20 deferred completions unless it wants more. Cancelled requests
+            // that were left behind would look like misses, and be searched for again.
+            _ if cancels > 0 => (2 * cancels, SubmitArgs::new().timespec(&no_time)),
             Some(Duration::ZERO) => (0, SubmitArgs::new()),
             Some(_) => (1, SubmitArgs::new().timespec(&limit)),
             None => (1, SubmitArgs::new()),
@@ -149,6 +156,7 @@ impl Backend for Uring {
     }
 
     fn cancel(&mut self, id: OpId, _: &mut Table) -> bool {
+        self.cancels += 1;
         // SAFETY: a cancel points to nothing.
         unsafe { self.push(&opcode::AsyncCancel::new(id.to_bits()).build().user_data(CANCEL)) }
     }
