@@ -51,7 +51,8 @@ fn refuse(call: libc::c_long) {
 
 #[test]
 fn a_refused_ring_means_epoll_or_an_error_with_the_remedy() {
-    refuse(SYS_io_uring_setup);
+    // A filter that refuses io_uring already would answer before ours.
+    with_io_uring(|_| refuse(SYS_io_uring_setup));
 }
 
 #[test]
@@ -77,7 +78,7 @@ fn io_uring_is_preferred_even_if_it_must_wait_for_memory_or_shrink() {
 #[test]
 fn forced_epoll_never_tries_io_uring() {
     let test = || run(&with(Driver::Epoll), serve());
-    intercept(&[SYS_io_uring_setup], |_| panic!("a ring was set up"), test);
+    with_io_uring(|_| intercept(&[SYS_io_uring_setup], |_| panic!("a ring was set up"), test));
 }
 
 /// `intercept` fails if a thread is left.
