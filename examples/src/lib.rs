@@ -4,7 +4,7 @@ mod admin;
 
 use clap::error::ErrorKind;
 use ringfence::observe::Observer;
-use ringfence::{Cores, Driver, Runtime};
+use ringfence::{Cores, Driver, DriverChoice, Runtime, core_index};
 use ringfence_net::{Server, Stopped, TcpOptions};
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener};
@@ -56,8 +56,9 @@ pub struct ServerFlags {
 }
 
 impl ServerFlags {
-    /// Sets up logging, raises the descriptor limit, catches the signals, binds the port, and prints
-    /// its address and then the driver. If a flag is bad it exits with 2 before all that.
+    /// Sets up logging, raises the descriptor limit, catches the signals and binds the port. If a
+    /// flag is bad it exits with 2 before all that. Once every core listens, the server prints its
+    /// address and then the driver.
     pub fn start(&self) -> io::Result<Server> {
         let observer = self.admin.map(|_| admin::observer());
         let cores = self.cores(observer.as_ref());
@@ -65,7 +66,6 @@ impl ServerFlags {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             log::warn!("cannot raise the descriptor limit: {error}");
         }
-        let driver = cores.probe()?;
         let port = TcpOptions::new().nodelay(true).bind_shared(self.listen);
         let port = port.map_err(|error| cannot_listen("--listen", self.listen, &error))?;
         let mut server = Server::new(port)
@@ -73,17 +73,23 @@ impl ServerFlags {
             .max_connections(self.max_connections.get())
             .grace(self.grace)
             .stop_on_signals()?;
-        let mut banner = format!("listening on {}\ndriver: {driver}\n", server.local_addr());
+        let (addr, mut admin_line) = (server.local_addr(), String::new());
         if let Some((addr, observer)) = self.admin.zip(observer) {
             let listener =
                 TcpListener::bind(addr).map_err(|error| cannot_listen("--admin", addr, &error))?;
-            banner += &format!("admin on {}\n", listener.local_addr()?);
+            admin_line = format!("admin on {}\n", listener.local_addr()?);
             server =
                 server.on_core_start(move |service| admin::start(service, &listener, &observer));
         }
-        // Nobody need be reading this.
-        let _ = io::stdout().write_all(banner.as_bytes());
-        Ok(server)
+        Ok(server.on_core_start(move |_| {
+            if core_index() == Some(0) {
+                let driver = DriverChoice::current();
+                let banner = format!("listening on {addr}\ndriver: {driver}\n{admin_line}");
+                // Nobody need be reading this.
+                let _ = io::stdout().write_all(banner.as_bytes());
+            }
+            Ok(())
+        }))
     }
 
     fn cores(&self, observer: Option<&Observer>) -> Cores {

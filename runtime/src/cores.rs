@@ -2,7 +2,6 @@
 
 use crate::affinity;
 use crate::context::OnDrop;
-use crate::driver::choice::DriverChoice;
 use crate::error::{Causes, Fault, Reason, ScopeError};
 use crate::executor::{Agreement, Builder, Runtime};
 use crate::remote::hosts::{Hosts, set_core_index};
@@ -16,7 +15,8 @@ use std::{fmt, io, panic, thread};
 /// The name of each core's root scope.
 const ROOT: &str = "core";
 
-/// Starts a thread and a runtime for each core.
+/// Starts a thread and a runtime for each core. All use the same driver: if one has to fall back to
+/// epoll, all do.
 #[derive(Clone)]
 #[must_use]
 pub struct Cores {
@@ -87,15 +87,6 @@ impl Cores {
             inspectors.iter().for_each(|inspect| inspect(report));
             report.send(hook.as_ref());
         })
-    }
-
-    /// Finds out which driver the cores get here, and why, by starting and stopping them. It is the
-    /// same on all: if one has to fall back to epoll, all do.
-    ///
-    /// # Errors
-    /// If a core cannot start.
-    pub fn probe(&self) -> io::Result<DriverChoice> {
-        Ok(self.clone().run(async |_| io::Result::Ok(DriverChoice::current()))?.remove(0))
     }
 
     /// Runs `body` in a fail-fast root scope on every core, and returns their values in the order

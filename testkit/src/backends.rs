@@ -17,7 +17,7 @@ pub fn skip(why: &str) {
 pub fn with_io_uring(test: impl Fn(Builder)) {
     let builder = Runtime::builder().driver(Driver::IoUring);
     static REFUSAL: OnceLock<Option<String>> = OnceLock::new();
-    match REFUSAL.get_or_init(|| builder.probe().err().map(|error| error.to_string())) {
+    match REFUSAL.get_or_init(|| builder.build().err().map(|error| error.to_string())) {
         None => announced("io_uring", builder, test),
         Some(refusal) => skip(refusal),
     }

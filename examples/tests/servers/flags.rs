@@ -51,6 +51,17 @@ fn a_port_in_use_is_refused_and_not_shared() {
 }
 
 #[test]
+fn a_server_whose_cores_cannot_start_never_says_that_it_listens() {
+    // On a thread of its own, which the filter ends with.
+    let refused = std::thread::spawn(|| {
+        ringfence_testkit::refuse_io_uring().unwrap();
+        refusal(ECHO, &["--driver", "io-uring"])
+    });
+    let (code, message) = refused.join().unwrap();
+    assert!(code == Some(1) && message.contains("io_uring"), "{message}");
+}
+
+#[test]
 fn without_pinning_there_may_be_more_cores_than_cpus() {
     on_each_driver(|driver| {
         let count = Cores::allowed() + 1;

@@ -53,9 +53,7 @@ impl FromStr for Driver {
 /// Which [`Driver`] is in use, and why. It prints as one line, such as `epoll (set by
 /// RINGFENCE_DRIVER)`.
 ///
-/// Ask [`Builder::probe`](crate::Builder::probe) or [`Cores::probe`](crate::Cores::probe) before
-/// starting, [`Runtime::driver`](crate::Runtime::driver) afterwards, and [`current`](Self::current)
-/// from a task.
+/// Ask [`Runtime::driver`](crate::Runtime::driver), or [`current`](Self::current) from a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DriverChoice {
     /// `Auto` only until a backend has started.

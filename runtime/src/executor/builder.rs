@@ -92,14 +92,6 @@ impl Builder {
         self
     }
 
-    /// Finds out which driver these settings get here, and why, by starting one and closing it.
-    ///
-    /// # Errors
-    /// As for [`build`](Self::build).
-    pub fn probe(&self) -> io::Result<DriverChoice> {
-        Ok(Builder { observer: None, ..self.clone() }.build()?.driver())
-    }
-
     /// Creates a runtime for the calling thread.
     ///
     /// # Errors

@@ -37,7 +37,6 @@ fn refuse(call: libc::c_long) {
         let test = || {
             let runtime = with(Driver::Auto).build().unwrap();
             assert_eq!(runtime.driver().driver(), Some(Driver::Epoll));
-            assert_eq!(with(Driver::Auto).probe().unwrap(), runtime.driver());
             assert_explains(runtime.driver().reason(), number, remedy);
             runtime.block_on(serve());
 
@@ -96,7 +95,6 @@ fn a_refusal_on_the_second_core_alone_decides_for_all() {
                 assert_eq!(choices, vec![choices[0].clone(); 3]);
                 assert_eq!(choices[0].driver(), Some(Driver::Epoll));
                 assert_explains(choices[0].reason(), number, remedy);
-                assert_eq!(cores(Driver::Auto).probe().unwrap(), choices[0]);
 
                 let forced = cores(Driver::IoUring)
                     .run(async |_| -> io::Result<()> { panic!("a body has started") });
@@ -114,8 +112,6 @@ fn a_driver_is_parsed_as_it_prints() {
         assert_eq!(driver.to_string().parse::<Driver>().unwrap(), driver);
     }
     assert_eq!("uring".parse::<Driver>().unwrap_err().kind(), ErrorKind::InvalidInput);
-    fn crosses_threads<T: Send + Sync + 'static>() {}
-    crosses_threads::<(Driver, DriverChoice)>();
 }
 
 #[test]
@@ -123,10 +119,11 @@ fn the_variable_chooses_unless_the_builder_has() {
     const NAME: &str = "selection::the_variable_chooses_unless_the_builder_has";
     if let Ok(expected) = env::var("EXPECTED_CHOICE") {
         refuse_io_uring().unwrap();
-        let got = Runtime::builder().probe().map_or_else(|e| e.to_string(), |c| c.to_string());
+        let choice = |builder: Builder| builder.build().map(|runtime| runtime.driver());
+        let got = choice(Runtime::builder()).map_or_else(|e| e.to_string(), |c| c.to_string());
         assert!(got.contains(&expected), "{got}");
-        assert_eq!(with(Driver::Epoll).probe().unwrap().to_string(), "epoll (set by the program)");
-        return assert!(with(Driver::Auto).probe().unwrap().reason().contains("unavailable"));
+        assert_eq!(choice(with(Driver::Epoll)).unwrap().to_string(), "epoll (set by the program)");
+        return assert!(choice(with(Driver::Auto)).unwrap().reason().contains("unavailable"));
     }
     for (value, expected) in [
         ("", "epoll (io_uring is unavailable"),

@@ -25,8 +25,8 @@ pub(super) fn ring(config: &Config) -> io::Result<IoUring> {
 }
 
 /// Repeats a call that lacks memory, for a moment. Some kernels count rings against
-/// `RLIMIT_MEMLOCK`, and free a closed one in the background, so those of a probe or of the
-/// previous process may still count.
+/// `RLIMIT_MEMLOCK`, and free a closed one in the background, so those of an earlier runtime
+/// or process may still count.
 pub(super) fn patiently<T>(call: impl Fn() -> io::Result<T>) -> io::Result<T> {
     for pause in [10, 20, 40, 80].map(Duration::from_millis) {
         match call() {
