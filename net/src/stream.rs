@@ -69,7 +69,7 @@ macro_rules! stream_calls {
                 &self,
                 buf: impl Into<ringfence::buf::Buf<'s>>,
             ) -> impl Future<Output = std::io::Result<()>> {
-                self.socket.send_all(buf.into())
+                self.socket.send_all(buf)
             }
 
             /// Sends several buffers as one [`send_all`](Self::send_all), without joining them first.
@@ -80,7 +80,7 @@ macro_rules! stream_calls {
                 &self,
                 bufs: impl IntoIterator<Item: Into<ringfence::buf::Buf<'s>>>,
             ) -> impl Future<Output = std::io::Result<()>> {
-                self.socket.send_vectored(bufs.into_iter().map(Into::into))
+                self.socket.send_vectored(bufs)
             }
 
             /// Closes one direction or both. The writing one closes after earlier sends.
@@ -101,6 +101,7 @@ macro_rules! stream_calls {
             }
 
             /// The rest of a send that stopped half-way, if there is one. Taking it allows sends again.
+            #[must_use = "dropping the rest breaks the stream's framing"]
             pub fn take_unsent(&self) -> Option<Vec<u8>> {
                 self.socket.take_unsent()
             }

@@ -16,8 +16,13 @@ const LONGEST_NAME: usize = 254;
 /// | A host and a port | `(&str, u16)`, `(String, u16)` |
 ///
 /// References to all these work too. It cannot be implemented outside this crate.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an address to connect to",
+    note = "use a `SocketAddr`, a slice of them, `\"host:port\"` or `(host, port)`"
+)]
 pub trait ToSocketAddrs: Sealed {}
 
+#[diagnostic::do_not_recommend]
 impl<T: Sealed + ?Sized> ToSocketAddrs for T {}
 
 pub(crate) use private::{Sealed, Target};
@@ -26,6 +31,7 @@ mod private {
     use std::net::SocketAddr;
 
     pub trait Sealed {
+        #[doc(hidden)]
         fn target(&self) -> std::io::Result<Target<'_>>;
     }
 

@@ -39,6 +39,7 @@ impl ThreadPool {
     ///
     /// # Panics
     /// If `limit` is zero.
+    #[track_caller]
     #[must_use]
     pub const fn new(name: &'static str, limit: usize) -> ThreadPool {
         assert!(limit > 0, "no job could run on 0 threads: use 1 or more");
@@ -56,11 +57,14 @@ impl ThreadPool {
     }
 
     pub(super) fn submit(&'static self, ticket: u64, work: Work) -> io::Result<()> {
-        let builder = || thread::Builder::new().name(self.name.replace('\0', ""));
         let mut state = lock(&self.state);
         if state.threads < self.limit && state.queue.len() >= state.threads - state.busy {
             let unpin = affinity::unpinner();
-            match builder().spawn(move || (unpin(), self.work()).1) {
+            let serve = move || {
+                unpin();
+                self.work();
+            };
+            match thread::Builder::new().name(self.name.replace('\0', "")).spawn(serve) {
                 Ok(_) => state.threads += 1,
                 // The threads that exist will get to it.
                 Err(_) if state.threads > 0 => {}

@@ -57,19 +57,19 @@ impl Socket {
     /// is exact. If only a part went out, further sends fail until [`take_unsent`](Self::take_unsent)
     /// is called. What the peer has seen cannot be undone.
     #[inline]
-    pub fn send_all<'s>(&self, buf: Buf<'s>) -> impl Future<Output = io::Result<()>> + use<'_, 's> {
-        Sending::new(&self.0, Payload::One(buf.chunk))
+    pub fn send_all<'s>(&self, buf: impl Into<Buf<'s>>) -> impl Future<Output = io::Result<()>> {
+        Sending::new(&self.0, Payload::One(buf.into().chunk))
     }
 
     /// Sends several buffers as one [`send_all`](Self::send_all), without joining them first.
     ///
     /// # Cancellation
     /// As for `send_all`.
-    pub fn send_vectored<'s, I: IntoIterator<Item = Buf<'s>>>(
+    pub fn send_vectored<'s>(
         &self,
-        bufs: I,
-    ) -> impl Future<Output = io::Result<()>> + use<'_, 's, I> {
-        Sending::new(&self.0, Payload::gather(bufs.into_iter().map(|buf| buf.chunk)))
+        bufs: impl IntoIterator<Item: Into<Buf<'s>>>,
+    ) -> impl Future<Output = io::Result<()>> {
+        Sending::new(&self.0, Payload::gather(bufs.into_iter().map(|buf| buf.into().chunk)))
     }
 
     /// Closes one direction of a stream or both. The writing one closes after earlier sends.

@@ -24,11 +24,13 @@ thread_local! {
 }
 
 /// Which of the [`Cores`](crate::Cores) the calling thread is, from 0. `None` on any other thread.
+#[must_use]
 pub fn core_index() -> Option<usize> {
     INDEX.get()
 }
 
 /// How many [`Cores`](crate::Cores) there are, if the calling thread is one of them.
+#[must_use]
 pub fn core_count() -> Option<usize> {
     doors().map(|doors| doors.len())
 }

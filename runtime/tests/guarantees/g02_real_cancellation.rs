@@ -49,7 +49,7 @@ fn the_kernel_lists_the_requests_before_the_deadline_and_none_when_the_scope_ret
             });
             assert_eq!(cancellation(request.await), (Reason::Deadline, "request"));
             assert_eq!(parked_in_the_kernel(), [0; 0]);
-            client.take_unsent();
+            drop(client.take_unsent());
             if seen.get() {
                 return;
             }
@@ -110,7 +110,7 @@ fn ten_thousand_completions_through_a_queue_of_eight_each_arrive_once() {
             yield_now().await?;
             for (index, (peer, socket)) in sockets.iter().enumerate() {
                 { peer }.write_all(&index.to_le_bytes())?;
-                s.spawn("send", socket.send_all("once".into()));
+                s.spawn("send", socket.send_all("once"));
             }
             Ok(())
         });

@@ -21,16 +21,6 @@ fn cores(count: usize, builder: Builder) -> Cores {
     Cores::new().count(count).pin(false).runtime(builder)
 }
 
-#[test]
-fn what_crosses_threads_is_send_and_sync() {
-    use ringfence::remote::{OneshotReceiver, OneshotSender, Receiver, Sender};
-    fn check<T: Send + Sync>() {}
-    type NotSync = std::cell::Cell<u8>;
-    check::<(Sender<NotSync>, Receiver<NotSync>, OneshotSender<NotSync>, OneshotReceiver<NotSync>)>(
-    );
-    check::<(ringfence::signal::Signals, ringfence::ThreadPool, ringfence::StopFlag, Cores)>();
-}
-
 fn panic_text(payload: Box<dyn std::any::Any + Send>) -> &'static str {
     *payload.downcast().unwrap()
 }

@@ -86,7 +86,7 @@ impl Family for Unix {
 pub(super) async fn push(socket: &Socket, bytes: &'static [u8]) {
     match socket.fd() {
         Some(fd) => assert_eq!(SockRef::from(&fd).send(bytes).unwrap(), bytes.len()),
-        None => socket.send_all(bytes.into()).await.unwrap(),
+        None => socket.send_all(bytes).await.unwrap(),
     }
 }
 
