@@ -24,6 +24,12 @@ async fn a_test_runs_on_the_real_clock() -> Result<(), Cancelled> {
     Ok(())
 }
 
+/// Named like a variable of the expansion.
+#[ringfence::test]
+async fn runtime() {
+    assert!(ringfence::observe::task_id().is_some());
+}
+
 #[ringfence::test(seeds = 0..3)]
 async fn seeds_put_a_test_on_the_virtual_clock() -> Result<(), Cancelled> {
     let start = now();

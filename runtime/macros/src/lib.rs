@@ -3,7 +3,8 @@
 #![forbid(unsafe_code)]
 
 use proc_macro::TokenStream;
-use quote::quote;
+use proc_macro2::Span;
+use quote::{quote, quote_spanned};
 use syn::{Error, Expr, ItemFn, ReturnType, parse_macro_input};
 
 /// Runs an `async fn main` on one runtime with the default settings, on the main thread.
@@ -46,7 +47,8 @@ fn expand(function: ItemFn, seeds: Option<Expr>) -> syn::Result<proc_macro2::Tok
     let (inner, name) = (quote!(#sig #block), sig.ident.clone());
     sig.asyncness = None;
     let run = match seeds {
-        None => quote! {
+        // The variables must not shadow a function of the same name.
+        None => quote_spanned! { Span::mixed_site() =>
             match ::ringfence::Runtime::new() {
                 ::core::result::Result::Ok(runtime) => runtime.block_on(#name()),
                 ::core::result::Result::Err(error) => ::core::panic!("ringfence cannot start: {}", error),
