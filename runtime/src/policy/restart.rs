@@ -53,7 +53,12 @@ impl Schedule {
         if self.recent.len() == plan.budget {
             return None;
         }
-        self.recent.push_back(now);
+        if plan.window == Duration::MAX {
+            // None would ever be forgotten, so a retry without end must keep no list.
+            self.plan.budget -= 1;
+        } else {
+            self.recent.push_back(now);
+        }
         let pause = if now - started >= plan.longest { plan.first } else { self.pause };
         self.pause = pause.saturating_mul(2).min(plan.longest);
         let fraction = Core::current().random() as f64 / u64::MAX as f64;
@@ -127,5 +132,20 @@ fn resume_panic<E>(mut error: ScopeError<E>) -> ScopeError<E> {
     match panicked.map(Failure::into_fault) {
         Some(Fault::Panic(panic)) if !error.0.cancelled_first => panic.resume(),
         _ => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_retry_without_end_takes_no_memory() {
+        let plan = Restart::at_most(usize::MAX, Duration::MAX);
+        let mut schedule = Schedule { plan, recent: VecDeque::new(), pause: plan.first };
+        crate::Runtime::new().unwrap().block_on(async {
+            assert!((0..100).all(|_| schedule.next_pause(now()).is_some()));
+        });
+        assert_eq!(schedule.recent.capacity(), 0);
     }
 }
