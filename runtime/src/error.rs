@@ -62,15 +62,18 @@ impl Cancelled {
         self.scope
     }
 
-    /// The cancellation that `error` was made from, if it was made from one.
+    /// The cancellation that `error` was made from, if it was made from one. Of a [`ScopeError`],
+    /// the first cause counts.
     #[must_use]
     pub fn from_io(error: &io::Error) -> Option<Cancelled> {
         let inner = error.get_ref()?;
-        match inner.downcast_ref::<ScopeError<io::Error>>() {
-            Some(scope) => scope
-                .first_cause()
-                .map_or_else(Some, |failure| Cancelled::from_io(failure.error()?)),
-            None => inner.downcast_ref().copied(),
+        let Some(scope) = inner.downcast_ref::<ScopeError<io::Error>>() else {
+            return inner.downcast_ref().copied();
+        };
+        match scope.first_cause().map(Failure::fault) {
+            Ok(Fault::Error(first)) => Cancelled::from_io(first),
+            Ok(Fault::Panic(_)) => None,
+            Ok(&Fault::Overrun(cancelled)) | Err(cancelled) => Some(cancelled),
         }
     }
 

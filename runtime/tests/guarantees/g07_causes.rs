@@ -239,3 +239,17 @@ fn a_supervisor_sees_neither_the_body_nor_the_echoes_of_a_cancellation() {
         assert_eq!(names(supervised.await.unwrap_err().failures()), ["body"]);
     });
 }
+
+#[test]
+fn an_overrun_is_the_same_cancellation_whichever_way_it_becomes_an_io_error() {
+    on_every_backend(async || {
+        for convert in [io::Error::from, ScopeError::into_cause] {
+            let overran = scope("job").fail_fast(async |s| {
+                s.defer("stuck", SHORT, forever());
+                Ok(())
+            });
+            let error = convert(overran.await.unwrap_err());
+            assert_eq!(cancellation::<()>(Err(error)), (Reason::Deadline, "stuck"));
+        }
+    });
+}
