@@ -44,8 +44,8 @@ pub fn run(seeds: impl IntoIterator<Item = u64>, mut test: impl AsyncFnMut()) {
 }
 
 /// Calls `test` with each seed, to pass to [`Builder::simulate`](crate::Builder::simulate). If it
-/// panics, the seed is printed. If the environment variable `RINGFENCE_SEED` is set, that seed is
-/// run instead of `seeds`.
+/// panics, the seed is printed. If the environment variable `RINGFENCE_SEED` is set and not
+/// empty, that seed is run instead of `seeds`.
 ///
 /// # Panics
 /// If `test` does, if there are no seeds, or if `RINGFENCE_SEED` is not a number.
@@ -59,7 +59,7 @@ pub fn for_each_seed(seeds: impl IntoIterator<Item = u64>, mut test: impl FnMut(
         });
         test(seed);
     };
-    if let Some(text) = env::var_os(SEED_VARIABLE) {
+    if let Some(text) = env::var_os(SEED_VARIABLE).filter(|text| !text.is_empty()) {
         let Some(seed) = text.to_str().and_then(|text| text.parse().ok()) else {
             panic!("{SEED_VARIABLE} is {text:?}: give a whole number, or unset it")
         };

@@ -104,6 +104,7 @@ fn a_failure_prints_its_seed_and_the_variable_replays_it() {
     assert!(stderr(None).contains("seed 2 failed: run it alone with RINGFENCE_SEED=2"));
     let replayed = stderr(Some("77"));
     assert!(replayed.contains("ran 77") && !replayed.contains("ran 0"), "{replayed}");
+    assert!(stderr(Some("")).contains("seed 2 failed"));
     assert!(stderr(Some("seven")).contains("give a whole number"));
 }
 
