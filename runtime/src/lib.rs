@@ -29,6 +29,7 @@
 //! - In a cancelled scope it fails at once with [`Cancelled`], or with an error made from that. Its
 //!   section "Cancellation" says what is kept, and what cannot be undone.
 //! - It panics if it is polled outside a runtime, or under another than the one where it began.
+//!   Where a library demands a future that is `Send`, wrap it in a [`Local`].
 //!
 //! # Features
 //! | Feature | Adds |

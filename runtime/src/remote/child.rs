@@ -16,8 +16,9 @@ use std::time::Duration;
 /// Runs `body` in a fail-fast scope called `name` on the core with this
 /// [index](crate::core_index), as a child of the caller's scope.
 ///
-/// The scope there has the caller's deadline, and is cancelled with the caller. To go on
-/// meanwhile, [`spawn`](Scope::spawn) this future.
+/// The scope there is cancelled with the caller. It has the deadline that the caller had at the first
+/// poll, and keeps it even if this future outlives the scope that set it. To go on meanwhile,
+/// [`spawn`](Scope::spawn) this future.
 ///
 /// ```
 /// use ringfence::{Cores, core_index, remote::run_on};
