@@ -3,42 +3,33 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
 use std::path::PathBuf;
+use std::process;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::SystemTime;
-use std::{env, fs, process};
-
-fn unique() -> String {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap().subsec_nanos();
-    format!("ringfence-{}-{}-{nanos}", process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
-}
+use tempfile::TempDir;
 
 /// An abstract name that is free.
 pub fn abstract_name() -> SocketAddr {
-    SocketAddr::from_abstract_name(unique()).unwrap()
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap().subsec_nanos();
+    let name =
+        format!("ringfence-{}-{}-{nanos}", process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+    SocketAddr::from_abstract_name(name).unwrap()
 }
 
 /// An empty directory, which is removed with its contents when this is dropped.
 #[derive(Debug)]
-pub struct Scratch(PathBuf);
+pub struct Scratch(TempDir);
 
 /// Makes a [`Scratch`] directory.
 pub fn scratch() -> Scratch {
-    let path = env::temp_dir().join(unique());
-    fs::create_dir(&path).unwrap();
-    Scratch(path)
+    Scratch(TempDir::with_prefix("ringfence-").unwrap())
 }
 
 impl Scratch {
     /// The path of `name` in it.
     pub fn join(&self, name: &str) -> PathBuf {
-        self.0.join(name)
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
+        self.0.path().join(name)
     }
 }
 
