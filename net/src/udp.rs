@@ -159,6 +159,10 @@ impl UdpOptions {
 
     /// Like [`UdpSocket::bind`].
     pub fn bind(&self, addr: SocketAddr) -> io::Result<UdpSocket> {
+        if self.ttl == Some(0) {
+            let message = "no datagram could be sent with a `ttl` of 0: use 1 to 255";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
         let socket = DatagramSocket::new(&addr.into())?;
         let set = SockRef::from(&socket);
         self.reuse_address.then(|| set.set_reuse_address(true)).transpose()?;

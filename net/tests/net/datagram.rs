@@ -235,6 +235,7 @@ fn udp_options_reach_the_kernel() -> io::Result<()> {
     assert_eq!((set.recv_buffer_size()?, set.send_buffer_size()?), (2 * 8192, 2 * 4096));
     assert_eq!(UdpSocket::bind(socket.local_addr()?).unwrap_err().kind(), ErrorKind::AddrInUse);
     UdpOptions::new().reuse_port(true).bind(socket.local_addr()?)?;
+    assert!(UdpOptions::new().ttl(0).bind(ANY_PORT).unwrap_err().to_string().contains("1 to 255"));
 
     let (group, loopback) = ([239, 255, 77, 1].into(), std::net::Ipv4Addr::LOCALHOST);
     socket.join_multicast_v4(group, loopback)?;
