@@ -116,6 +116,9 @@ impl Cores {
     }
 
     /// Starts every core, and runs `main` on each if all have started.
+    ///
+    /// Each thread votes with the driver that it got, and sends its error if it has one. A channel
+    /// ends when every thread has dropped its sender, so one that fails early holds nobody up.
     fn on_each_core<T: Send>(
         &self,
         cpus: Vec<Option<usize>>,
@@ -126,9 +129,9 @@ impl Cores {
         let agreement = &Agreement::default();
         thread::scope(|threads| {
             let (vote, votes) = mpsc::channel();
-            let (tell, told) = mpsc::channel();
+            let (complain, complaints) = mpsc::channel();
             let spawned = cpus.into_iter().enumerate().map(|(index, cpu)| {
-                let (tell, vote) = (tell.clone(), vote.clone());
+                let (complain, vote) = (complain.clone(), vote.clone());
                 thread::Builder::new().name(format!("ringfence-{index}")).spawn_scoped(
                     threads,
                     move || {
@@ -136,16 +139,17 @@ impl Cores {
                         let runtime = cpu
                             .map_or(Ok(()), affinity::pin_to)
                             .and_then(|()| agreement.build(settings, vote));
-                        let runtime = runtime.map_err(|error| tell.send(error)).ok();
-                        drop(tell);
+                        let runtime = runtime.map_err(|error| complain.send(error)).ok();
+                        drop(complain);
                         runtime.filter(|_| *all_started.wait()).map(|runtime| main(index, &runtime))
                     },
                 )
             });
             let spawned: io::Result<Vec<_>> = spawned.collect();
-            drop((tell, vote));
+            drop((complain, vote));
             agreement.settle(votes);
-            let started = spawned.and_then(|spawned| told.iter().next().map_or(Ok(spawned), Err));
+            let started =
+                spawned.and_then(|spawned| complaints.iter().next().map_or(Ok(spawned), Err));
             all_started.get_or_init(|| started.is_ok());
             let joined: Vec<_> = started?.into_iter().map(|thread| thread.join()).collect();
             Ok(joined
@@ -189,7 +193,11 @@ impl Group {
             self.first_failed.get_or_init(|| index);
             self.stop.cancel_with(Reason::Failure);
         };
-        let unless_ok = |ok: &Cell<bool>| (!ok.get()).then(fail).unwrap_or_default();
+        let unless_ok = |ok: &Cell<bool>| {
+            if !ok.get() {
+                fail();
+            }
+        };
         let (body_ok, scope_ok) = (Cell::new(false), Cell::new(false));
         let _scope = OnDrop(|| unless_ok(&scope_ok));
         let on_failure = |failure| {

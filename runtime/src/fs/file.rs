@@ -71,7 +71,7 @@ impl File {
     pub async fn read_at<'s>(&self, pool: Pool<'s>, offset: u64) -> io::Result<Option<Buf<'s>>> {
         pool.room().await?;
         let len = pool.buffer_size();
-        let chunk = self.read_piece(pool.take(len)?.chunk, offset, len).await?.0;
+        let chunk = self.read_piece(pool.take(len)?.chunk, offset, len).await?;
         Ok((!chunk.is_empty()).then(|| Buf::new(chunk)))
     }
 
@@ -93,10 +93,9 @@ impl File {
         pool.room().await?;
         let mut chunk = pool.take(len)?.chunk;
         while chunk.len() < len {
-            let (done, count);
-            done = chunk.len();
-            (chunk, count) = self.read_piece(chunk, offset + done as u64, len - done).await?;
-            if count == 0 {
+            let done = chunk.len();
+            chunk = self.read_piece(chunk, offset + done as u64, len - done).await?;
+            if chunk.len() == done {
                 let message = format!("the file ended after {done} of {len} bytes");
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
             }
@@ -104,11 +103,12 @@ impl File {
         Ok(Buf::new(chunk))
     }
 
-    async fn read_piece(&self, into: Chunk, offset: u64, len: usize) -> io::Result<(Chunk, usize)> {
+    /// Appends up to `len` bytes to `into`, and none at the end of the file.
+    async fn read_piece(&self, into: Chunk, offset: u64, len: usize) -> io::Result<Chunk> {
         let len = len.min(PIECE);
         check_range(offset, len)?;
         match call::run(FileCall::Read { file: self.0.clone(), offset, into, len }).await? {
-            (FileCall::Read { into, .. }, count) => Ok((into, count)),
+            (FileCall::Read { into, .. }, _) => Ok(into),
             _ => unreachable!("a call keeps its kind"),
         }
     }

@@ -26,12 +26,13 @@ const MAX_WRITE: usize = 128 * 1024;
 /// A stream socket with poll-style calls that copy through a scope's pool. `ringfence_net::Adapter`
 /// puts the traits of tokio, futures and hyper on it.
 ///
+/// Accepted bytes go out with no further call. If it is dropped before they have, the scope waits
+/// for them for the [`linger`](Self::linger), unless it is cancelled or its children have all ended.
+///
+/// # Cancellation
 /// Its operations belong to the scope that it was made for, whoever polls it. Every call fails once
 /// that scope is cancelled or has ended. No other scope's cancellation reaches it, so a cancelled
 /// task that waits only for it is dropped, and nothing is lost by that.
-///
-/// Accepted bytes go out with no further call. If it is dropped before they have, the scope waits
-/// for them for the [`linger`](Self::linger), unless it is cancelled or its children have all ended.
 pub struct PollStream {
     reader: Reader,
     /// What has been taken from the socket and not consumed. Never empty.
