@@ -5,6 +5,7 @@
 mod deadline;
 mod trace;
 
+mod dormant;
 mod rt;
 mod transport;
 

@@ -1,5 +1,6 @@
 //! hyper's executor and timer, tied to a scope.
 
+use super::dormant::Dormant;
 use hyper::rt;
 use ringfence::time::{now, sleep_until};
 use ringfence::{Cancelled, Local, Spawner};
@@ -45,7 +46,7 @@ impl rt::Timer for Executor {
 
     fn reset(&self, sleep: &mut Pin<Box<dyn rt::Sleep>>, deadline: Instant) {
         match sleep.as_mut().downcast_mut_pin::<Sleep>() {
-            Some(own) => own.get_mut().0.deadline = Some(deadline),
+            Some(own) => own.get_mut().deadline = Some(deadline),
             None => *sleep = self.sleep_until(deadline),
         }
     }
@@ -53,20 +54,18 @@ impl rt::Timer for Executor {
 
 /// hyper moves a deadline for each request. That only changes a field here: the alarm stays where
 /// it was, and is set again if it rings too early.
-struct Sleep(Local<State>);
-
-type Alarm = Pin<Box<dyn Future<Output = Result<Result<(), Cancelled>, Cancelled>>>>;
-
-struct State {
-    scope: Spawner,
+struct Sleep {
     /// `None` is never.
     deadline: Option<Instant>,
-    alarm: Option<(Instant, Alarm)>,
+    alarm: Option<(Instant, Dormant<Alarm>)>,
+    scope: Local<Spawner>,
 }
 
+type Alarm = Local<Pin<Box<dyn Future<Output = Result<(), Cancelled>>>>>;
+
 impl Sleep {
-    fn boxed(scope: &Spawner, deadline: Option<Instant>) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(Sleep(Local::new(State { scope: scope.clone(), deadline, alarm: None })))
+    fn boxed(scope: &Local<Spawner>, deadline: Option<Instant>) -> Pin<Box<dyn rt::Sleep>> {
+        Box::pin(Sleep { deadline, alarm: None, scope: scope.clone() })
     }
 }
 
@@ -76,19 +75,24 @@ impl Future for Sleep {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let state = &mut *self.get_mut().0;
-        while let Some(deadline) = state.deadline {
-            state.alarm.take_if(|(at, _)| *at > deadline);
-            let set = || (deadline, Box::pin(state.scope.run(sleep_until(deadline))) as Alarm);
-            let (at, alarm) = state.alarm.get_or_insert_with(set);
-            let (is_due, rang) = (*at == deadline, ready!(alarm.as_mut().poll(cx)));
-            state.alarm = None;
-            match rang.flatten() {
+        let sleep = self.get_mut();
+        while let Some(deadline) = sleep.deadline {
+            sleep.alarm.take_if(|(at, _)| *at > deadline);
+            let set = || (deadline, Dormant::new(alarm(&sleep.scope, deadline)));
+            let (at, alarm) = sleep.alarm.get_or_insert_with(set);
+            let (is_due, rang) = (*at == deadline, ready!(Pin::new(alarm).poll(cx)));
+            sleep.alarm = None;
+            match rang {
                 Ok(()) if is_due => return Poll::Ready(()),
                 Ok(()) => {}
-                Err(_) => state.deadline = None,
+                Err(_) => sleep.deadline = None,
             }
         }
         Poll::Pending
     }
+}
+
+fn alarm(scope: &Spawner, at: Instant) -> Alarm {
+    let ringing = scope.run(sleep_until(at));
+    Local::new(Box::pin(async { ringing.await? }))
 }

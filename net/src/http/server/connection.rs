@@ -1,14 +1,14 @@
 //! One connection, from its handshake to its close.
 
-use super::activity::{Activity, Streams};
-use super::{HttpServer, HttpService, request};
+use super::{HttpServer, HttpService, MAX_HEAD, http2, request};
 use crate::Adapter;
+use crate::http::dormant::Dormant;
 use crate::http::transport::{Stream, Transport};
 use crate::http::{Executor, for_hyper, unless};
 use hyper::Request;
 use hyper::body::Incoming;
-use hyper::server::conn::{http1, http2};
-use hyper::service::{Service, service_fn};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use ringfence::io::Socket;
 use ringfence::sync::oneshot;
 use ringfence::time::timeout;
@@ -16,15 +16,6 @@ use ringfence::{Failure, Spawner, scope};
 use std::io;
 use std::ops::ControlFlow;
 use std::pin::pin;
-use std::rc::Rc;
-
-/// The most that a request's head may take, in either protocol.
-const MAX_HEAD: u32 = 64 * 1024;
-
-/// The requests that one HTTP/2 connection may have in progress.
-const MAX_STREAMS: u32 = 200;
-
-const STALLED: &str = "the client took none of its responses for a whole `send_timeout`";
 
 impl HttpServer {
     /// Serves one connection of any kind, for an accept loop of your own. When `stopping` ends, the
@@ -32,6 +23,10 @@ impl HttpServer {
     ///
     /// It returns when the connection has closed, which after an upgrade is when its new owner
     /// drops it.
+    ///
+    /// # Errors
+    /// If the connection broke, or the client broke the protocol or ran into a timeout. What goes
+    /// wrong with one request is answered with a status, and is no error here.
     ///
     /// # Cancellation
     /// Its requests are cancelled, and it is closed.
@@ -44,46 +39,28 @@ impl HttpServer {
         let socket = stream.into();
         let connection = scope("http").supervise(log_panic, async |s| {
             let (open, closed) = oneshot();
-            let (spawner, mut stopping) = (s.spawner(), pin!(stopping));
+            let (spawner, stopping) = (s.spawner(), pin!(stopping));
+            let mut stopping = Dormant::new(stopping);
             let peer = self.peer_addr.then(|| socket.peer_addr().ok()?.as_ip()).flatten();
             let opening = timeout(self.header_timeout, self.open(socket, &spawner));
-            let opened = unless(Box::pin(opening).as_mut(), stopping.as_mut()).await;
+            let opened = unless(Box::pin(opening).as_mut(), &mut stopping).await;
             let Some((stream, is_http2)) = opened.transpose()? else { return Ok(Ok(())) };
 
             let (transport, limit) = (Transport::new(stream, Some(open)), self.timeout);
             let service = service_fn(move |mut request: Request<Incoming>| {
                 peer.into_iter().for_each(|peer| _ = request.extensions_mut().insert(peer));
-                request::handle(service.clone(), request, limit)
+                // hyper keeps room for this in each connection, where it leaves the CPU's cache. A
+                // box reuses the memory of the request that has just ended.
+                Box::pin(request::handle(service.clone(), request, limit))
             });
             let ended = if is_http2 {
-                let activity = Rc::new(Activity::default());
-                let service = service_fn(|request| activity.follow(service.call(request)));
-                let streams = Streams { scope: spawner, activity: activity.clone() };
                 // Boxed, so that an HTTP/1.1 connection has no room for it.
-                let served = Box::pin(async {
-                    let mut hyper = pin!(
-                        http2::Builder::new(streams)
-                            .max_header_list_size(MAX_HEAD)
-                            .max_concurrent_streams(MAX_STREAMS)
-                            .serve_connection(transport, service)
-                    );
-                    let idle = || activity.idle(self.header_timeout);
-                    let served = pin!(async {
-                        match unless(hyper.as_mut(), unless(pin!(idle()), stopping)).await {
-                            Some(ended) => ended,
-                            None => {
-                                hyper.as_mut().graceful_shutdown();
-                                unless(hyper.as_mut(), idle()).await.unwrap_or(Ok(()))
-                            }
-                        }
-                    });
-                    unless(served, activity.stalled(self.send_timeout)).await
-                });
-                let stalled = || io::Error::new(io::ErrorKind::TimedOut, STALLED);
-                served.await.ok_or_else(stalled).and_then(|ended| ended.map_err(io::Error::other))
+                Box::pin(http2::serve(self, spawner, transport, service, stopping)).await
             } else {
                 let mut hyper = pin!(
                     http1::Builder::new()
+                        // The buffer's limit alone would pass a longer head that one read completes.
+                        .max_header_size(MAX_HEAD as usize)
                         .max_buf_size(MAX_HEAD as usize)
                         .timer(Executor::new(&spawner))
                         .header_read_timeout(for_hyper(self.header_timeout))

@@ -2,6 +2,7 @@
 
 mod activity;
 mod connection;
+mod http2;
 mod request;
 
 use super::BoxError;
@@ -13,6 +14,9 @@ use ringfence::{ScopeError, Spawner, scope};
 use std::io;
 use std::time::Duration;
 use tower_service::Service;
+
+/// The most that a request's head may take, in either protocol.
+const MAX_HEAD: u32 = 64 * 1024;
 
 /// A tower service that answers HTTP requests, such as an axum `Router`. It is cloned for each
 /// request, and need not be `Send`.
@@ -72,8 +76,8 @@ impl HttpServer {
         }
     }
 
-    /// The longest that the service may take over a request, after which the answer is 504. The
-    /// default is 60 s.
+    /// The longest that the service may take to return the head of a response, after which the answer
+    /// is 504. The default is 60 s. It does not limit a body that streams after that.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
