@@ -17,6 +17,9 @@ pub use {rustls, tokio_rustls};
 /// A server's settings, from PEM files of its certificate chain and its private key.
 ///
 /// It reads the files with blocking calls, so call it before serving.
+///
+/// # Errors
+/// `InvalidInput`, naming the file, if one cannot be read or used, or the two do not match.
 pub fn server_config(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> io::Result<ServerConfig> {
     let (chain, key) = (chain.as_ref(), key.as_ref());
     let certificates = certificates(chain)?;
@@ -32,6 +35,9 @@ pub fn server_config(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> io::Resu
 /// `/etc/ssl/certs/ca-certificates.crt`.
 ///
 /// It reads the file with blocking calls, so call it before serving.
+///
+/// # Errors
+/// `InvalidInput`, naming the file, if it cannot be read or holds no valid certificate.
 pub fn client_config(roots: impl AsRef<Path>) -> io::Result<ClientConfig> {
     let (path, mut roots) = (roots.as_ref(), RootCertStore::empty());
     if let (0, _) = roots.add_parsable_certificates(certificates(path)?) {

@@ -6,6 +6,8 @@ use axum::http::{HeaderMap, Request, Version};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 use futures_util::future::join;
+use futures_util::{StreamExt, stream};
+use http_body_util::BodyExt;
 use ringfence::observe::{stats, trace_id};
 use ringfence::sync::Event;
 use ringfence::time::{deadline, now, sleep, within};
@@ -17,6 +19,7 @@ use std::cell::Cell;
 use std::future::pending;
 use std::io;
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 fn with_header(uri: axum::http::Uri, name: &str, value: &str) -> Request<Body> {
     Request::get(uri).header(name, value).body(Body::empty()).unwrap()
@@ -172,10 +175,83 @@ fn a_connection_that_brings_no_request_is_closed() {
 }
 
 #[test]
+fn a_head_may_take_64_kibibytes_and_not_a_byte_more() {
+    on_every_backend(async || {
+        in_service(async |scope| {
+            let server = Protocol::Http1.serve(scope, Router::new().route("/", get(())));
+            let head =
+                |len: usize| format!("GET / HTTP/1.1\r\nx: {}\r\n\r\n", "x".repeat(len - 23));
+            // What came before a head decides how much of it hyper reads at once.
+            for before in [100, 5_000, 40_000] {
+                for (len, status) in [(64 << 10, "200"), ((64 << 10) + 1, "431")] {
+                    let client = TcpStream::connect(server.addr).await.unwrap();
+                    client.send_all(head(before) + &head(len)).await.unwrap();
+                    let mut replies = String::new();
+                    while replies.matches("\r\n\r\n").count() < 2 {
+                        let bytes = client.recv(scope.pool()).await.unwrap().unwrap();
+                        replies += str::from_utf8(&bytes).unwrap();
+                    }
+                    let second = replies.rsplit("HTTP/1.1 ").next().unwrap();
+                    assert!(second.starts_with(status), "{len} after {before}: {second}");
+                }
+            }
+        })
+        .await;
+    });
+}
+
+#[test]
+fn each_request_starts_the_header_timeout_again() {
+    let test = async |scope: &ringfence::Spawner| {
+        let slow = || Local::new(async { sleep(LONG * 2).await.unwrap() });
+        let router = Router::new().route("/", get(())).route("/slow", get(slow));
+        let http = HttpServer::new().timeout(LONG * 10).header_timeout(LONG);
+        let server = Protocol::Http1.serve_with(scope, http, router);
+        let client = Protocol::Http1.client().read_timeout(LONG * 10).build(scope);
+        for path in ["/", "/", "/", "/slow"] {
+            assert_eq!(client.get(server.uri(path)).await.unwrap().status(), 200);
+            sleep(LONG * 3 / 4).await.unwrap();
+            assert_eq!(server.closed.get(), 0);
+        }
+        sleep(LONG / 2).await.unwrap();
+        assert_eq!((server.accepted.get(), server.closed.get()), (1, 1));
+    };
+    with_simulator(|builder| run(&builder, in_service(&test)));
+}
+
+#[test]
+fn a_streamed_body_has_no_deadline_and_ends_when_its_client_leaves() {
+    let test = async |protocol: Protocol, scope: &ringfence::Spawner| {
+        let held = shared(());
+        let weak = Local::new(Rc::downgrade(&held));
+        let endless = async move || {
+            let late = async { sleep(LONG * 2).await.map(|()| deadline().map_or("-", |_| "+")) };
+            let held = Local::new(weak.upgrade());
+            let frames = stream::once(Local::new(late)).chain(stream::pending());
+            Body::from_stream(frames.inspect(move |_| assert!(held.is_some())))
+        };
+        let http = HttpServer::new().timeout(LONG).header_timeout(LONG).send_timeout(LONG);
+        let server = protocol.serve_with(scope, http, Router::new().route("/", get(endless)));
+        let client = protocol.client().read_timeout(LONG * 10).build(scope);
+        let mut body = client.get(server.uri("/")).await.unwrap().into_body();
+        assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap(), "-");
+        sleep(LONG * 3).await.unwrap();
+        assert_eq!(Rc::strong_count(&held), 2);
+        drop(body);
+        until(|| Rc::strong_count(&held) == 1).await;
+    };
+    with_simulator(|builder| {
+        for protocol in Protocol::PLAIN {
+            run(&builder, in_service(async |scope| test(protocol, scope).await));
+        }
+    });
+}
+
+#[test]
 fn a_client_that_never_reads_is_closed() {
     on_every_backend(async || {
         in_service(async |scope| {
-            let chunks = || futures_util::stream::repeat_with(|| io::Result::Ok(vec![0; 1 << 16]));
+            let chunks = || stream::repeat_with(|| io::Result::Ok(vec![0; 1 << 16]));
             let router =
                 Router::new().route("/", get(move || async move { Body::from_stream(chunks()) }));
             let server =
@@ -196,7 +272,7 @@ fn an_http2_client_that_grants_no_more_window_is_closed() {
         let headers = [0, 0, 6, 1, 5, 0, 0, 0, 1, 0x82, 0x86, 0x84, 1, 1, b'a'];
         [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &settings, &headers].concat()
     };
-    let chunks = || futures_util::stream::repeat_with(|| io::Result::Ok(vec![0; 1000]));
+    let chunks = || stream::repeat_with(|| io::Result::Ok(vec![0; 1000]));
     let routes =
         [get(async || vec![0; 1000]), get(move || async move { Body::from_stream(chunks()) })];
     let test = async |scope: &ringfence::Spawner| {
@@ -218,9 +294,7 @@ fn an_http2_client_that_grants_no_more_window_is_closed() {
 fn send_timeout_spares_a_slow_http2_download_and_a_stream_with_nothing_to_send() {
     const SIZE: usize = 8 << 20;
     let test = async |scope: &ringfence::Spawner| {
-        let late = || {
-            futures_util::stream::once(Local::new(async { sleep(LONG * 5).await.map(|()| "late") }))
-        };
+        let late = || stream::once(Local::new(async { sleep(LONG * 5).await.map(|()| "late") }));
         let router = Router::new()
             .route("/large", get(async || vec![7u8; SIZE]))
             .route("/quiet", get(move || async move { Body::from_stream(late()) }));
@@ -230,7 +304,7 @@ fn send_timeout_spares_a_slow_http2_download_and_a_stream_with_nothing_to_send()
         assert_eq!(text(client.get(server.uri("/quiet")).await.unwrap()).await, "late");
 
         let (mut body, mut read) = (client.get(server.uri("/large")).await.unwrap().into_body(), 0);
-        while let Some(frame) = http_body_util::BodyExt::frame(&mut body).await {
+        while let Some(frame) = body.frame().await {
             let count = frame.unwrap().into_data().unwrap().len();
             sleep(LONG.mul_f64(count as f64 * 5.0 / SIZE as f64)).await.unwrap();
             read += count;

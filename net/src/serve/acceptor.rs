@@ -119,6 +119,9 @@ impl Acceptor {
     /// Runs `handler` for each of this core's connections. It returns when the server has been told
     /// to stop and they have all ended.
     ///
+    /// # Errors
+    /// If the listener fails for good. A handler's error is only logged.
+    ///
     /// # Cancellation
     /// The listener is closed, and every connection is cancelled and joined. That is what happens
     /// at the end of the grace period.

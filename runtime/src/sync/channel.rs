@@ -65,9 +65,10 @@ impl<T> Sender<T> {
     /// [`SendError::Closed`] if every receiver is gone.
     ///
     /// # Cancellation
-    /// The message is either queued or given back in the error. But a future that is dropped takes
-    /// its message with it, and a [`timeout`](crate::time::timeout) replaces the error with its own:
-    /// there, wait with [`reserve`](Self::reserve).
+    /// If this returns, the message is either queued or in the error. It is lost with a future that
+    /// is dropped, and with an error that is: a scope, [`timeout`](crate::time::timeout) or
+    /// [`within`](crate::time::within) that cuts the wait short returns its own error in place of
+    /// this one. To keep the message, wait with [`reserve`](Self::reserve) and send afterwards.
     pub async fn send(&self, message: T) -> Result<(), SendError<T>> {
         match self.reserve().await {
             Ok(Some(reservation)) => reservation.send(message),
@@ -219,7 +220,8 @@ impl<T> fmt::Debug for Receiver<T> {
 
 /// Why a message was not sent, and the message.
 ///
-/// As an [`io::Error`] it is `BrokenPipe`, `WouldBlock` or the cancellation.
+/// As an [`io::Error`] it is `BrokenPipe`, `WouldBlock` or the cancellation, and the message is
+/// dropped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SendError<T> {

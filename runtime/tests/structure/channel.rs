@@ -3,12 +3,13 @@
 use crate::forever;
 use ringfence::sync::{SendError, channel, oneshot};
 use ringfence::task::yield_now;
-use ringfence::time::timeout;
+use ringfence::time::{timeout, within};
 use ringfence::{CancelHandle, Cancelled, Reason, scope};
 use ringfence_testkit::{SHORT, on_every_backend, pair, poll_once};
 use std::cell::Cell;
 use std::io;
 use std::pin::pin;
+use std::rc::Rc;
 use std::task::Poll;
 
 #[test]
@@ -51,6 +52,17 @@ fn a_cancelled_send_gives_its_value_back() {
         assert_eq!(returned.get(), Some(SendError::Cancelled("second", cancelled)));
         assert_eq!(Cancelled::from_io(&returned.get().unwrap().into()), Some(cancelled));
         assert_eq!((receiver.try_recv(), receiver.try_recv()), (Some("first"), None));
+    });
+}
+
+#[test]
+fn a_send_that_times_out_drops_its_value_and_queues_nothing() {
+    on_every_backend(async || {
+        let ((sender, receiver), value) = (channel(1), Rc::new(()));
+        sender.try_send(Rc::new(())).unwrap();
+        let cancelled = within(SHORT, sender.send(value.clone())).await.unwrap_err();
+        assert_eq!(cancelled.reason(), Reason::Deadline);
+        assert_eq!((Rc::strong_count(&value), receiver.len()), (1, 1));
     });
 }
 

@@ -70,13 +70,9 @@ struct Download {
 
 impl ReplyBody {
     pub(super) fn new(body: Incoming, lease: Lease, read_timeout: Duration) -> ReplyBody {
-        let mut download = Download { body, lease: Some(lease), read_timeout, timer: None };
-        download
-            .lease
-            .take_if(|_| download.body.is_end_stream())
-            .into_iter()
-            .for_each(Lease::recycle);
-        ReplyBody(Local::new(download))
+        let mut lease = Some(lease);
+        lease.take_if(|_| body.is_end_stream()).into_iter().for_each(Lease::recycle);
+        ReplyBody(Local::new(Download { body, lease, read_timeout, timer: None }))
     }
 
     /// Reads all of it.

@@ -69,7 +69,7 @@ impl ClientBuilder {
         Self { read_timeout, ..self }
     }
 
-    /// How long an unused connection is kept, give or take a quarter. The default is 20 s.
+    /// How long an unused connection is kept, or up to a quarter longer. The default is 20 s.
     pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
         Self { idle_timeout, ..self }
     }
@@ -110,6 +110,9 @@ impl ClientBuilder {
     }
 
     /// Checks that a client with these settings can send to `uri`, for use at start-up.
+    ///
+    /// # Errors
+    /// [`ClientError::Invalid`], with the reason.
     pub fn check(&self, uri: &Uri) -> Result<(), ClientError> {
         self.origin(uri).map(drop)
     }
@@ -158,6 +161,9 @@ impl Client {
 
     /// Sends a `GET` for `uri`.
     ///
+    /// # Errors
+    /// As for [`send`](Self::send).
+    ///
     /// # Cancellation
     /// As for [`send`](Self::send).
     pub async fn get(&self, uri: Uri) -> Result<Response<ReplyBody>, ClientError> {
@@ -167,6 +173,9 @@ impl Client {
     }
 
     /// Sends `request`, whose URI must be absolute, and waits for the head of its reply.
+    ///
+    /// # Errors
+    /// If no head came. A reply with any status is not an error.
     ///
     /// # Cancellation
     /// The request's HTTP/1.1 connection is closed, or its HTTP/2 stream reset, by the client's scope
