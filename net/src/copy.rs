@@ -6,9 +6,8 @@ use ringfence::time::{Idle, idle_timeout, sleep};
 use ringfence::{Cancelled, scope};
 use socket2::SockRef;
 use std::error::Error;
-use std::net::Shutdown;
 use std::time::Duration;
-use std::{fmt, io, iter};
+use std::{fmt, io};
 
 /// How many bytes [`copy_both_ways`] sent in each direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,8 +51,9 @@ impl From<CopyError> for io::Error {
 ///
 /// The end of one direction is passed on as a half-close, and the other goes on. An error in either
 /// stops both, and so does a time of `idle` with no traffic in either. A side that does not read
-/// slows the other down: each direction holds only what one receive brought. A side that is slowly reading what has
-/// piled up for it counts as traffic, which is looked for four times in each `idle`.
+/// slows the other down: each direction is a [`Socket::relay_to`], which takes no more until it has
+/// sent what it has. A side that is slowly reading what has piled up for it counts as traffic, which
+/// is looked for four times in each `idle`.
 ///
 /// If a connection fails, both are set to reset when they are dropped, so that the other peer cannot
 /// take half a message for the whole.
@@ -71,8 +71,8 @@ pub async fn copy_both_ways(
     let (a_before, b_before) = (a.bytes_sent(), b.bytes_sent());
     let result = idle_timeout(idle_limit, async |idle| {
         let both = scope("copy").fail_fast(async |s| {
-            s.spawn("a to b", relay(a, b, pool, idle));
-            s.spawn("b to a", relay(b, a, pool, idle));
+            s.spawn("a to b", a.relay_to(b, pool, || idle.reset()));
+            s.spawn("b to a", b.relay_to(a, pool, || idle.reset()));
             s.spawn_background("backlogs", watch_backlogs([a, b], idle_limit / 4, idle));
             Ok(())
         });
@@ -87,23 +87,6 @@ pub async fn copy_both_ways(
     }
     let copied = Copied { a_to_b: b.bytes_sent() - b_before, b_to_a: a.bytes_sent() - a_before };
     result.map(|()| copied).map_err(|error| CopyError { error, copied })
-}
-
-async fn relay(from: &Socket, to: &Socket, pool: Pool<'_>, idle: &Idle) -> io::Result<()> {
-    while let Some(buf) = from.recv(pool).await? {
-        idle.reset();
-        match from.take_received(pool) {
-            None => to.send_all(buf).await?,
-            // One large send costs much less than several small ones.
-            Some(second) => {
-                let rest = iter::from_fn(|| from.take_received(pool));
-                to.send_vectored([buf, second].into_iter().chain(rest)).await?;
-            }
-        }
-        idle.reset();
-    }
-    idle.reset();
-    to.shutdown(Shutdown::Write).await
 }
 
 /// Counts a backlog that moves as traffic. The kernel resumes a send only when a third of its buffer

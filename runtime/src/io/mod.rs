@@ -11,7 +11,9 @@ mod inbound;
 mod outbound;
 mod pipe;
 mod polled;
+mod relay;
 mod socket;
+mod splice;
 mod unsent;
 
 pub use address::Address;

@@ -4,6 +4,7 @@ use super::unsent::Unsent;
 use super::{Descriptor, Interest};
 use crate::buf::{Buf, Pool};
 use crate::context::OnDrop;
+use crate::memory::Chunk;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::cell::Cell;
@@ -41,12 +42,7 @@ impl PipeReader {
     pub async fn recv<'s>(&self, pool: Pool<'s>) -> io::Result<Option<Buf<'s>>> {
         let read = |fd: BorrowedFd<'_>| {
             let mut buf = pool.take(pool.buffer_size())?;
-            let spare = buf.chunk.spare();
-            // SAFETY: the pointer and the length are those of the spare room.
-            let len = unsafe { libc::read(fd.as_raw_fd(), spare.as_mut_ptr().cast(), spare.len()) };
-            let len = Errno::result(len)? as usize;
-            // SAFETY: `read` wrote that many bytes.
-            unsafe { buf.chunk.assume_filled(len) };
+            let len = read_into(fd, &mut buf.chunk)?;
             Ok((len > 0).then_some(buf))
         };
         self.0.read_with(pool, read).await
@@ -96,7 +92,8 @@ impl PipeWriter {
         loop {
             let write = |fd: BorrowedFd<'_>| {
                 self.unsent.check()?;
-                write_without_sigpipe(fd, &buf[done.get()..])
+                let rest = &buf[done.get()..];
+                Ok(without_sigpipe(rest.len(), || nix::unistd::write(fd, rest))?)
             };
             let count = self.descriptor.persist(Interest::Write, write).await?;
             done.set(done.get() + count);
@@ -121,19 +118,34 @@ impl PipeWriter {
     }
 }
 
-/// A pipe has no `MSG_NOSIGNAL`. The signal goes to the thread that writes, so it is blocked here
-/// for the call, and taken back if it was raised.
-fn write_without_sigpipe(fd: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+/// Reads into the spare room of `chunk`, and returns how much came.
+pub(super) fn read_into(fd: BorrowedFd<'_>, chunk: &mut Chunk) -> io::Result<usize> {
+    let spare = chunk.spare();
+    // SAFETY: the pointer and the length are those of the spare room.
+    let len = unsafe { libc::read(fd.as_raw_fd(), spare.as_mut_ptr().cast(), spare.len()) };
+    let len = Errno::result(len)? as usize;
+    // SAFETY: `read` wrote that many bytes.
+    unsafe { chunk.assume_filled(len) };
+    Ok(len)
+}
+
+/// Makes a `write` of `len` bytes that has no `MSG_NOSIGNAL`. The signal goes to the thread that
+/// writes, so it is blocked here for the call, and taken back if it may have been raised. A splice
+/// that loses its reader half-way raises it too, and returns a short count.
+pub(super) fn without_sigpipe(
+    len: usize,
+    write: impl FnOnce() -> Result<usize, Errno>,
+) -> Result<usize, Errno> {
     let sigpipe = SigSet::from(Signal::SIGPIPE);
     let mask = sigpipe.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let written = nix::unistd::write(fd, bytes);
-    if written == Err(Errno::EPIPE) {
+    let written = write();
+    if written.map_or_else(|error| error == Errno::EPIPE, |count| count < len) {
         let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: the set and the timeout are valid for the call, and the details may be null.
         unsafe { libc::sigtimedwait(sigpipe.as_ref(), ptr::null_mut(), &no_wait) };
     }
     mask.thread_set_mask().expect("a mask that the thread had is valid");
-    Ok(written?)
+    written
 }
 
 impl AsFd for PipeReader {

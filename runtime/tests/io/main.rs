@@ -4,3 +4,4 @@ mod address;
 mod descriptor;
 mod fs;
 mod pipe;
+mod relay;

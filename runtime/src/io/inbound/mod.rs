@@ -118,6 +118,11 @@ impl Inbound {
         self.op.get().is_none()
     }
 
+    /// The stream's next bytes are still in the kernel, and nothing has asked for them.
+    pub(super) fn is_drained(&self) -> bool {
+        self.is_quiet() && self.queue.borrow().arrivals.is_empty()
+    }
+
     pub(super) async fn quiet(&self) -> Result<(), Cancelled> {
         cancellable("recv", self.others.until(|_| self.is_quiet())).await
     }

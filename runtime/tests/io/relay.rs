@@ -1,0 +1,256 @@
+//! `Socket::relay_to`, above all where it changes between copying and splicing.
+
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use ringfence::io::Socket;
+use ringfence::scope;
+use ringfence::task::yield_now;
+use ringfence_net::{TcpOptions, TcpStream, UnixStream};
+use ringfence_testkit::*;
+use socket2::SockRef;
+use std::cell::Cell;
+use std::io::{self, ErrorKind, Write};
+use std::net::{self, Shutdown};
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+
+/// Enough to be still splicing after the first bytes have been copied.
+const BACKLOG: usize = 150_000;
+
+/// A connection whose first end has received [`BACKLOG`] bytes, and the peer that sent them.
+async fn backlogged() -> (TcpStream, net::TcpStream) {
+    let listener = TcpOptions::new().recv_buffer_size(200_000).bind(ANY_PORT).unwrap();
+    let mut peer = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    SockRef::from(&peer).set_send_buffer_size(200_000).unwrap();
+    peer.write_all(&patterned(BACKLOG)).unwrap();
+    let stream = listener.accept().await.unwrap().0;
+    let view = net::TcpStream::from(stream.as_ref().fd().unwrap().try_clone_to_owned().unwrap());
+    wait_until(|| view.peek(&mut vec![0; BACKLOG]).is_ok_and(|count| count == BACKLOG)).await;
+    (stream, peer)
+}
+
+fn reset(peer: net::TcpStream) {
+    SockRef::from(&peer).set_linger(Some(Duration::ZERO)).unwrap();
+}
+
+/// Relays a backlog, and calls `mishap` between the first send and the first splice.
+async fn relay_with(from: &TcpStream, to: &TcpStream, mishap: impl FnOnce()) -> io::Result<()> {
+    let mut mishap = Some(mishap);
+    let on_progress = || mishap.take_if(|_| to.bytes_sent() > 0).into_iter().for_each(|it| it());
+    with_pool(async |pool| Ok(from.as_ref().relay_to(to.as_ref(), pool, on_progress).await)).await
+}
+
+/// Relays all that `from` receives, and returns what `reader` gets.
+async fn relay_all(from: &Socket, to: &Socket, reader: &impl AsRef<Socket>) -> Vec<u8> {
+    let relayed = scope("relay").fail_fast(async |s| {
+        s.spawn("relay", from.relay_to(to, s.pool(), || {}));
+        recv_to_end(reader, s.pool()).await
+    });
+    relayed.await.unwrap()
+}
+
+/// Sends runs of large and of small messages through a relay, each after the one before has come.
+async fn mixed_traffic<S: AsRef<Socket>>((writer, from): (S, S), (to, reader): (S, S)) {
+    let [writer, from, to, reader] = [&writer, &from, &to, &reader].map(S::as_ref);
+    let sizes = [700_000, 1, 2, 3, 4, 5, 6, 65_536, 65_537, 300_000, 16_384, 9, 1 << 20];
+    let (all, reported) = (patterned(5 + sizes.iter().sum::<usize>()), Cell::new(0));
+    let exchange = scope("exchange").fail_fast(async |s| {
+        from.unread(&all[..5]);
+        let on_progress = || {
+            let unreported = to.bytes_sent() - reported.replace(to.bytes_sent());
+            assert!(unreported <= 256 * 1024, "{unreported} bytes went out in silence");
+        };
+        s.spawn("relay", from.relay_to(to, s.pool(), on_progress));
+        assert_eq!(*reader.read_exact(s.pool(), 5).await?, all[..5]);
+        let mut rest = &all[5..];
+        for size in sizes {
+            let message = rest.split_off(..size).unwrap();
+            s.spawn("write", writer.send_all(message.to_vec()));
+            assert!(*reader.read_exact(s.pool(), size).await? == *message, "{size} bytes");
+        }
+        writer.shutdown(Shutdown::Write).await?;
+        Ok::<_, io::Error>(reader.recv(s.pool()).await?.is_none())
+    });
+    assert!(exchange.await.unwrap(), "the end is passed on");
+    assert_eq!([to.bytes_sent(), reported.get()], [all.len() as u64; 2]);
+    assert!(!from.was_interrupted() && !to.was_interrupted());
+}
+
+#[test]
+fn large_and_small_messages_keep_their_order_and_are_counted() {
+    on_every_backend(async || {
+        mixed_traffic(pair().await, pair().await).await;
+        mixed_traffic(pair().await, narrow_pair().await).await;
+    });
+    on_real_backends(async || {
+        mixed_traffic(UnixStream::pair().unwrap(), UnixStream::pair().unwrap()).await;
+    });
+}
+
+#[test]
+fn bulk_is_spliced_and_the_small_messages_after_it_are_not() {
+    let splices = AtomicU32::new(0);
+    let count = |_| {
+        splices.fetch_add(1, SeqCst);
+        None
+    };
+    let test = async || {
+        let ((from, mut writer), (to, reader)) = (backlogged().await, pair().await);
+        let exchange = scope("exchange").fail_fast(async |s| {
+            s.spawn("relay", from.as_ref().relay_to(to.as_ref(), s.pool(), || {}));
+            reader.read_exact(s.pool(), BACKLOG).await?;
+            assert!(splices.swap(0, SeqCst) >= 2);
+            for _ in 0..100 {
+                writer.write_all(b"x")?;
+                reader.read_exact(s.pool(), 1).await?;
+            }
+            writer.shutdown(Shutdown::Write)
+        });
+        exchange.await.unwrap();
+        assert!(splices.swap(0, SeqCst) <= 8);
+    };
+    intercept(&[libc::SYS_splice], count, || on_real_backends(test));
+}
+
+#[test]
+fn it_copies_when_a_pipe_or_a_splice_is_refused() {
+    use libc::{EINVAL, EMFILE, ENOSYS, EPERM, SYS_fcntl, SYS_pipe2, SYS_splice};
+    // With one call let through, the refusal finds bytes in the pipe.
+    let refusals = [
+        (SYS_pipe2, EMFILE, 0),
+        (SYS_fcntl, EPERM, 0),
+        (SYS_splice, ENOSYS, 0),
+        (SYS_splice, EINVAL, 1),
+    ];
+    for (call, error, allowed) in refusals {
+        let (relaying, calls) = (AtomicBool::new(false), AtomicU32::new(0));
+        let judge =
+            |_| (relaying.load(SeqCst) && calls.fetch_add(1, SeqCst) >= allowed).then_some(error);
+        let test = async || {
+            let ((from, _), (to, reader)) = (backlogged().await, pair().await);
+            relaying.store(true, SeqCst);
+            assert!(relay_all(from.as_ref(), to.as_ref(), &reader).await == patterned(BACKLOG));
+            relaying.store(false, SeqCst);
+            assert_eq!(to.bytes_sent(), BACKLOG as u64);
+            assert!((allowed + 1..50).contains(&calls.swap(0, SeqCst)), "call {call}");
+        };
+        intercept(&[call], judge, || on_real_backends(test));
+    }
+}
+
+#[test]
+fn relays_share_one_pipe_and_idle_ones_have_none() {
+    let test = async || {
+        let mut streams = Vec::new();
+        for _ in 0..8 {
+            streams.push((backlogged().await, pair().await));
+        }
+        let (before, most) = (open_descriptors(), Cell::new(0));
+        let exchange = scope("exchange").fail_fast(async |s| {
+            for ((from, _), (to, _)) in &streams {
+                let look = || most.set(most.get().max(open_descriptors()));
+                s.spawn_background("relay", from.as_ref().relay_to(to.as_ref(), s.pool(), look));
+            }
+            for (_, (_, reader)) in &streams {
+                assert!(*reader.read_exact(s.pool(), BACKLOG).await? == patterned(BACKLOG));
+            }
+            wait_until(|| open_descriptors() == before).await;
+            io::Result::Ok(())
+        });
+        exchange.await.unwrap();
+        assert_eq!(most.get(), before + 2);
+    };
+    in_own_process(|| on_real_backends(test));
+}
+
+#[test]
+fn a_send_from_elsewhere_is_not_split() {
+    on_real_backends(async || {
+        let ((from, _), (to, reader)) = (backlogged().await, narrow_pair().await);
+        let exchange = scope("exchange").fail_fast(async |s| {
+            let mut relay = pin!(from.as_ref().relay_to(to.as_ref(), s.pool(), || {}));
+            let received = s.spawn("reader", recv_to_end(&reader, s.pool()));
+            until_first_send(relay.as_mut(), &to).await?;
+            let mut other = Box::pin(to.send_all(vec![0xFF; TOO_MUCH]));
+            assert!(poll_once(other.as_mut()).await.is_pending());
+            s.spawn("other", other);
+            relay.await?;
+            io::Result::Ok(received.await?)
+        });
+        let mut received = exchange.await.unwrap();
+        let start = received.windows(64).position(|run| run == [0xFF; 64]).unwrap();
+        assert!(received.drain(start..start + TOO_MUCH).all(|byte| byte == 0xFF));
+        assert!(received == patterned(BACKLOG));
+    });
+}
+
+/// Polls a relay of a backlog until it has copied once, and so waits to splice.
+async fn until_first_send(mut relay: Pin<&mut impl Future>, to: &TcpStream) -> io::Result<()> {
+    loop {
+        let has_sent = to.bytes_sent() > 0;
+        assert!(poll_once(relay.as_mut()).await.is_pending());
+        if has_sent {
+            return Ok(());
+        }
+        yield_now().await?;
+    }
+}
+
+#[test]
+fn stopping_a_splice_loses_nothing_and_sends_no_more() {
+    on_real_backends(async || {
+        let ((from, _), (to, reader)) = (backlogged().await, pair().await);
+        let stopped = scope("stopped").fail_fast(async |s| {
+            let relay = pin!(from.as_ref().relay_to(to.as_ref(), s.pool(), || {}));
+            until_first_send(relay, &to).await?;
+            Ok::<_, io::Error>(to.bytes_sent())
+        });
+        assert_eq!(stopped.await.unwrap(), to.bytes_sent());
+        assert!(to.bytes_sent() < BACKLOG as u64 && from.was_interrupted());
+        assert!(relay_all(from.as_ref(), to.as_ref(), &reader).await == patterned(BACKLOG));
+    });
+}
+
+#[test]
+fn a_reset_that_a_splice_finds_never_turns_into_a_clean_end() {
+    on_real_backends(async || {
+        for of_the_source in [true, false] {
+            let ((from, writer), (reader, to)) = (backlogged().await, pair_with_std().await);
+            SockRef::from(&to.as_ref().fd().unwrap()).set_send_buffer_size(200_000).unwrap();
+            let (broken, peer, _other) =
+                if of_the_source { (&from, writer, reader) } else { (&to, reader, writer) };
+            let error = relay_with(&from, &to, || reset(peer)).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+            let again = with_pool(async |pool| Ok(broken.recv(pool).await.map(drop))).await;
+            assert_eq!(again.unwrap_err().kind(), ErrorKind::ConnectionReset);
+        }
+    });
+}
+
+#[test]
+fn a_closed_destination_is_an_error_and_not_a_signal() {
+    let test = async || {
+        let ((from, _writer), (to, _reader)) = (backlogged().await, pair().await);
+        let close = || SockRef::from(&to.as_ref().fd().unwrap()).shutdown(Shutdown::Write).unwrap();
+        assert_eq!(relay_with(&from, &to, close).await.unwrap_err().kind(), ErrorKind::BrokenPipe);
+        assert!(!SigSet::thread_get_mask().unwrap().contains(Signal::SIGPIPE));
+    };
+    in_own_process(|| {
+        // SAFETY: no handler is installed.
+        unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }.unwrap();
+        on_real_backends(test);
+    });
+}
+
+/// At TCP's urgent mark a socket is readable, and a splice moves nothing.
+#[test]
+fn urgent_data_does_not_hold_up_the_stream() {
+    on_real_backends(async || {
+        let ((from, mut writer), (to, reader)) = (backlogged().await, pair().await);
+        SockRef::from(&writer).send_out_of_band(b"!").unwrap();
+        writer.write_all(b"after").unwrap();
+        drop(writer);
+        let received = relay_all(from.as_ref(), to.as_ref(), &reader).await;
+        assert!(received == [&patterned(BACKLOG)[..], b"after"].concat());
+    });
+}
