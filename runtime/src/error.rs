@@ -10,6 +10,7 @@ use std::{fmt, io, mem, panic};
 /// What set a cancellation off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[repr(u64)] // So that no `Result` around it has padding, which is slow to move.
 pub enum Reason {
     /// A deadline, an idle timeout or a grace period ran out.
     Deadline,

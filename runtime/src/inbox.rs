@@ -73,6 +73,7 @@ impl Inbox {
 
 /// Wakes a node of the core with this id, if there still is one. A later runtime that has taken
 /// over the id gets a spurious wake at worst.
+#[inline(never)]
 pub(crate) fn wake(core: usize, node: NodeRef) {
     if let Ok(entry) = INBOXES[core].try_read()
         && let Some(inbox) = &*entry

@@ -53,7 +53,7 @@ impl<T> Job<T> {
         stop: Arc<dyn Stop>,
     ) -> (Job<T>, Promise<T>) {
         let node = core.tree(|tree| tree.insert_job(parent, name, grace, stop));
-        let end = End(core.mailroom().inbox().clone(), core.tree(|tree| tree.reference(node)));
+        let end = End(core.mailroom().inbox().clone(), node.reference());
         let outcome = Arc::new(Mutex::new(Outcome { value: None, orphaned: None }));
         (Job { core, node, outcome: outcome.clone() }, Promise { outcome, _end: end })
     }
@@ -62,14 +62,8 @@ impl<T> Job<T> {
     pub(crate) async fn end(&self) -> Option<T> {
         poll_fn(|cx| {
             self.core.assert_current();
-            let notify = self.core.notify(cx.waker());
-            self.core.tree(|tree| {
-                tree.set_notify(self.node, notify);
-                match tree[self.node].work {
-                    Work::Done(_) => Poll::Ready(()),
-                    _ => Poll::Pending,
-                }
-            })
+            self.core.set_waker(self.node, cx.waker());
+            if self.node.work.get() == Work::Done { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
         let value = lock(&self.outcome).value.take();
@@ -78,19 +72,18 @@ impl<T> Job<T> {
 
     /// Fails if the job's scope cancelled it, which then counts as a wait cut short.
     pub(crate) fn check(&self) -> Result<(), Cancelled> {
-        self.core.tree(|tree| tree.cut(self.node)).map_or(Ok(()), Err)
+        self.node.check()
     }
 }
 
 impl<T> Drop for Job<T> {
     fn drop(&mut self) {
         self.core.tree(|tree| {
-            let node = &mut tree[self.node];
-            node.held = false;
-            let is_done = matches!(node.work, Work::Done(_));
+            self.node.held.set(false);
+            let is_done = self.node.work.get() == Work::Done;
             let mut outcome = lock(&self.outcome);
             if !is_done || outcome.value.is_some() {
-                outcome.orphaned = Some((tree.path(self.node), self.core.hook.clone()));
+                outcome.orphaned = Some((self.node.path(), self.core.hook.clone()));
             }
             tree.set_notify(self.node, Notify::NOBODY);
             if is_done { tree.remove(self.node) } else { tree.stop(self.node) }

@@ -3,7 +3,7 @@
 use crate::context::Core;
 use crate::driver::{Request, Sink};
 use crate::error::Cancelled;
-use crate::tree::{Kind, NodeId, NodeRef, Notify, Work};
+use crate::tree::{NodeId, NodeRef, Notify, Work};
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
@@ -29,31 +29,31 @@ impl Op {
     ) -> Op {
         let notify = core.notify(cx.waker());
         let node = core.tree(|tree| {
-            let id = tree.insert(core.node(), Kind::Op, request.name());
-            let work =
-                Work::InFlight(core.driver(|driver| driver.submit(request, sink, id.index())));
-            let node = &mut tree[id];
-            (node.work, node.held, node.notify) = (work, true, notify);
-            id
+            let name = request.name();
+            let submit = |tag| core.driver(|driver| driver.submit(request, sink, tag));
+            let node = tree.insert_op(core.node(), name, submit);
+            tree.set_notify(node, notify);
+            node
         });
         Op { core: core.clone(), node: Some(node) }
     }
 
     /// Whether an operation is in flight with nobody holding it, and is not stopping.
     #[inline]
-    pub(crate) fn is_standing(core: &Core, node: NodeId) -> bool {
-        core.peek(|tree| !tree[node].held && matches!(tree[node].work, Work::InFlight(_)))
+    pub(crate) fn is_standing(node: NodeId) -> bool {
+        !node.held.get() && node.work.get() == Work::InFlight
     }
 
     /// Takes hold of an operation, if it is standing.
     #[inline(always)]
     pub(crate) fn resume(core: &Rc<Core>, node: NodeId, cx: &Context<'_>) -> Option<Op> {
         let notify = core.notify(cx.waker());
-        if !Op::is_standing(core, node) {
+        if !Op::is_standing(node) {
             return None;
         }
         core.tree(|tree| {
-            (tree[node].held, tree[node].notify) = (true, notify);
+            node.held.set(true);
+            tree.set_notify(node, notify);
             tree.adopt(node, core.node());
         });
         Some(Op { core: core.clone(), node: Some(node) })
@@ -69,9 +69,9 @@ impl Op {
     pub(crate) fn leave_standing(mut self, home: NodeRef) {
         let node = self.node();
         self.core.tree(|tree| {
-            if let (Work::InFlight(_), Some(home)) = (tree[node].work, tree.resolve(home)) {
+            if let (Work::InFlight, Some(home)) = (node.work.get(), tree.resolve(home)) {
                 self.node = None;
-                tree[node].held = false;
+                node.held.set(false);
                 tree.set_notify(node, Notify::NOBODY);
                 tree.adopt(node, home);
             }
@@ -82,17 +82,16 @@ impl Op {
     #[inline(always)]
     pub(crate) fn poll_end(&self, cx: &Context<'_>) -> Poll<i32> {
         self.core.assert_current();
-        if let Work::Done(result) = self.core.peek(|tree| tree[self.node()].work) {
+        if let Some(result) = self.node().result() {
             return Poll::Ready(result);
         }
-        let notify = self.core.notify(cx.waker());
-        self.core.tree(|tree| tree.set_notify(self.node(), notify));
+        self.core.set_waker(self.node(), cx.waker());
         Poll::Pending
     }
 
     /// Fails if the operation's scope cancelled it, which then counts as a wait cut short.
     pub(crate) fn check(&self) -> Result<(), Cancelled> {
-        self.core.tree(|tree| tree.cut(self.node())).map_or(Ok(()), Err)
+        self.node().check()
     }
 
     /// The kernel's answer, which stands even if the scope was cancelled meanwhile (G4).
@@ -116,10 +115,10 @@ impl Drop for Op {
 
 fn release(core: &Core, node: NodeId) {
     core.tree(|tree| {
-        if let Work::Done(_) = tree[node].work {
+        if node.work.get() == Work::Done {
             return tree.remove(node);
         }
-        tree[node].held = false;
+        node.held.set(false);
         tree.set_notify(node, Notify::NOBODY);
         tree.stop(node);
     });

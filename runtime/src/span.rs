@@ -2,9 +2,20 @@
 
 use crate::context::Core;
 use crate::tree::NodeId;
+use std::cell::Cell;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Span(#[cfg(feature = "tracing")] tracing::Span);
+
+impl Span {
+    /// A copy of the span in `cell`.
+    #[inline(always)]
+    pub(crate) fn peek(cell: &Cell<Span>) -> Span {
+        let span = cell.replace(Span::none());
+        cell.set(span.clone());
+        span
+    }
+}
 
 #[cfg(feature = "tracing")]
 impl Span {
@@ -16,13 +27,14 @@ impl Span {
             target: "ringfence",
             parent: parent.map_or_else(|| tracing::Span::current().id(), |parent| parent.0.id()),
             "task",
-            name = core.peek(|tree| tree[node].name),
-            task_id = %core.peek(|tree| tree.task_id(node)),
-            parent_id = core.peek(|tree| tree.spanned_parent(node)).map(tracing::field::display),
-            trace_id = core.peek(|tree| tree.trace_id(node)).map(tracing::field::display),
+            name = node.name.get(),
+            task_id = %core.tree(|tree| tree.task_id(node)),
+            parent_id = core.tree(|tree| tree.spanned_parent(node)).map(tracing::field::display),
+            trace_id = node.trace_id().map(tracing::field::display),
         ))
     }
 
+    #[inline]
     pub(crate) fn none() -> Span {
         Span(tracing::Span::none())
     }
@@ -44,6 +56,7 @@ impl Span {
         Span()
     }
 
+    #[inline]
     pub(crate) fn none() -> Span {
         Span()
     }

@@ -110,22 +110,19 @@ impl Wait {
     /// What to wake to have its future polled.
     #[inline]
     pub(crate) fn reference(&self) -> NodeRef {
-        self.core.tree(|tree| tree.reference(self.node))
+        self.node.reference()
     }
 
     /// Waits for the deadline, or for cancellation.
     #[inline]
     pub(crate) fn poll(&self, cx: &Context<'_>) -> Poll<Result<(), Cancelled>> {
         self.core.assert_current();
-        let notify = self.core.notify(cx.waker());
-        self.core.tree(|tree| {
-            tree.set_notify(self.node, notify);
-            match &tree[self.node] {
-                node if node.work == Work::Done(0) => Poll::Ready(Ok(())),
-                node if node.cause.is_none() => Poll::Pending,
-                _ => Poll::Ready(tree.cut(self.node).map_or(Ok(()), Err)),
-            }
-        })
+        self.core.set_waker(self.node, cx.waker());
+        if self.node.work.get() == Work::Done {
+            return Poll::Ready(Ok(()));
+        }
+        self.node.check()?;
+        Poll::Pending
     }
 
     /// Parks in `slot` if it has not yet, and waits for cancellation alone.

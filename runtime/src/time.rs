@@ -4,7 +4,7 @@
 //! returns only once they have stopped. One that does not fire costs no system call or allocation.
 
 use crate::context::Core;
-use crate::driver::Tick;
+use crate::driver::{Nanos, Tick};
 use crate::error::Cancelled;
 use crate::scope::{Bounded, Limit};
 use crate::task::Wait;
@@ -28,7 +28,7 @@ pub fn now() -> Instant {
 #[must_use]
 pub fn deadline() -> Option<Instant> {
     let core = Core::try_current()?;
-    let deadline = core.tree(|tree| tree.effective_deadline(core.node()));
+    let deadline = core.node().effective_deadline();
     (deadline != Tick::NEVER).then(|| core.clock.instant(deadline))
 }
 
@@ -82,7 +82,7 @@ pub fn timeout<T, E: From<Cancelled>>(
     budget: Duration,
     future: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
-    Flatten { bounded: Bounded::new("timeout", Limit::Timeout, budget, future) }
+    Flatten { bounded: Bounded::new("timeout", Limit::Timeout, budget.into(), future) }
 }
 
 /// Like [`timeout`], for a future with any output.
@@ -94,7 +94,7 @@ pub fn within<F: IntoFuture>(
     budget: Duration,
     future: F,
 ) -> impl Future<Output = Result<F::Output, Cancelled>> {
-    Bounded::new("within", Limit::Timeout, budget, future.into_future())
+    Bounded::new("within", Limit::Timeout, budget.into(), future.into_future())
 }
 
 /// Runs `body`, and cancels it when it has gone for `limit` without calling [`Idle::reset`].
@@ -107,9 +107,8 @@ pub fn idle_timeout<T, E: From<Cancelled>>(
     limit: Duration,
     body: impl AsyncFnOnce(&Idle) -> Result<T, E>,
 ) -> impl Future<Output = Result<T, E>> {
-    // In nanoseconds, because every idle connection keeps it twice.
-    let nanos = limit.as_nanos().try_into().unwrap_or(u64::MAX);
-    let future = async move { body(&Idle::new(nanos)).await };
+    let limit = Nanos::from(limit);
+    let future = async move { body(&Idle::new(limit)).await };
     Flatten { bounded: Bounded::new("idle_timeout", Limit::IdleTimeout, limit, future) }
 }
 
@@ -117,30 +116,25 @@ pub fn idle_timeout<T, E: From<Cancelled>>(
 pub struct Idle {
     core: Rc<Core>,
     node: NodeRef,
-    nanos: u64,
+    limit: Nanos,
 }
 
 impl Idle {
-    fn new(nanos: u64) -> Idle {
+    fn new(limit: Nanos) -> Idle {
         let core = Core::current();
-        Idle { node: core.peek(|tree| tree.reference(core.node())), core, nanos }
+        Idle { node: core.node().reference(), core, limit }
     }
 
-    /// Records activity: the whole limit starts again from now.
+    /// Records activity: the whole limit starts again, once the tasks that are ready have run.
     #[inline]
     pub fn reset(&self) {
-        let deadline = self.core.clock.now().after(Duration::from_nanos(self.nanos));
-        self.core.tree(|tree| {
-            tree.resolve(self.node).into_iter().for_each(|id| tree.set_deadline(id, deadline))
-        });
+        self.core.tree.restart(self.node, self.limit);
     }
 }
 
 impl fmt::Debug for Idle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Idle")
-            .field("limit", &Duration::from_nanos(self.nanos))
-            .finish_non_exhaustive()
+        f.debug_struct("Idle").field("limit", &self.limit).finish_non_exhaustive()
     }
 }
 

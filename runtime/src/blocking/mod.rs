@@ -139,7 +139,8 @@ impl ThreadPool {
         grace: Duration,
         job: impl FnOnce(&StopFlag) -> T + Send + 'static,
     ) -> io::Result<T> {
-        let (job, _) = self.start(job::admit().await?, NodeId::ROOT, name, grace, job)?;
+        let core = job::admit().await?;
+        let (job, _) = self.start(core.clone(), core.root(), name, grace, job)?;
         Ok(cancellable(name, job.end()).await?.expect("nothing stops a held job of the root"))
     }
 

@@ -10,29 +10,38 @@ use std::task::{Context, Poll};
 /// Waits that a task may begin in one poll before it has to yield.
 const BUDGET: u32 = 128;
 
-/// What is known about the poll in progress. The fields are separate cells because reading a whole
-/// that was just written in parts stalls the CPU.
+/// What is known about the poll in progress.
 pub(super) struct Frame {
     node: Cell<NodeId>,
-    budget: Cell<u32>,
     conduct: Cell<Conduct>,
 }
 
-impl Default for Frame {
-    fn default() -> Frame {
-        Frame { node: Cell::new(NodeId::ROOT), budget: Cell::new(BUDGET), conduct: Cell::default() }
+impl Frame {
+    pub(super) fn new(root: NodeId) -> Frame {
+        Frame { node: Cell::new(root), conduct: Cell::new(Conduct::FRESH) }
     }
 }
 
-/// What a cancelled future has done in this poll.
-#[derive(Clone, Copy, Default)]
-#[repr(align(4))]
-struct Conduct {
-    refusals: u8,
+/// What a future has done in this poll. It is one word, because every poll saves and restores it:
+/// the low byte counts refusals, two flags follow, and the top is what is left of the budget.
+#[derive(Clone, Copy)]
+struct Conduct(u32);
+
+impl Conduct {
     /// It was made to yield for swallowing `Cancelled`.
-    swallowing: bool,
+    const SWALLOWING: u32 = 1 << 8;
     /// A cancelled scope inside it is still joining.
-    inner: bool,
+    const INNER: u32 = 1 << 9;
+    const WAIT: u32 = 1 << 16;
+    const FRESH: Conduct = Conduct(BUDGET * Conduct::WAIT);
+
+    fn has(self, flag: u32) -> bool {
+        self.0 & flag != 0
+    }
+
+    fn refusals(self) -> u8 {
+        self.0 as u8
+    }
 }
 
 /// Makes a node the one being polled, until this is dropped.
@@ -40,7 +49,7 @@ pub(crate) struct Polling<'a> {
     core: &'a Core,
     outer: NodeId,
     /// The outer poll's, if this one has its own.
-    saved: Option<(u32, Conduct)>,
+    saved: Option<Conduct>,
 }
 
 impl Polling<'_> {
@@ -48,18 +57,10 @@ impl Polling<'_> {
     /// whether it must be dropped (G8). It must have had a budget of its own.
     #[inline(always)]
     pub(crate) fn end(self, on_trial: bool) -> bool {
-        on_trial && self.judge()
-    }
-
-    #[cold]
-    fn judge(self) -> bool {
-        let (core, node, conduct) = (self.core, self.core.node(), self.core.frame.conduct.get());
+        let core = self.core;
+        let trial = on_trial.then(|| (core.node(), core.frame.conduct.get()));
         drop(self);
-        let verdict = core.tree(|tree| tree.judge(node, conduct.swallowing, conduct.inner));
-        if verdict == Verdict::DropAndReport {
-            core.report(ReportKind::IgnoredCancellation, node, None, None);
-        }
-        verdict != Verdict::Keep
+        trial.is_some_and(|(node, conduct)| core.judge(node, conduct))
     }
 }
 
@@ -68,8 +69,7 @@ impl Drop for Polling<'_> {
     fn drop(&mut self) {
         let frame = &self.core.frame;
         frame.node.set(self.outer);
-        if let Some((budget, conduct)) = self.saved {
-            frame.budget.set(budget);
+        if let Some(conduct) = self.saved {
             frame.conduct.set(conduct);
         }
         if let Some(watch) = self.core.watch.get() {
@@ -80,7 +80,7 @@ impl Drop for Polling<'_> {
 
 impl Core {
     /// The node being polled: the owner of whatever starts now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn node(&self) -> NodeId {
         self.frame.node.get()
     }
@@ -88,15 +88,14 @@ impl Core {
     /// Begins a poll as `node`, on a budget of its own or on that of the task being polled.
     #[inline(always)]
     pub(crate) fn begin_poll(&self, node: NodeId, own_budget: bool) -> Polling<'_> {
-        let frame = &self.frame;
-        let saved = own_budget.then(|| {
-            self.polls_left.set(self.polls_left.get().saturating_sub(1));
-            (frame.budget.replace(BUDGET), frame.conduct.take())
-        });
         if let Some(watch) = self.watch.get() {
-            self.peek(|tree| watch.enter(tree, node));
+            watch.enter(node);
         }
-        Polling { core: self, outer: frame.node.replace(node), saved }
+        let saved = own_budget.then(|| {
+            self.polls_left.update(|left| left - 1);
+            self.frame.conduct.replace(Conduct::FRESH)
+        });
+        Polling { core: self, outer: self.frame.node.replace(node), saved }
     }
 
     /// Runs `poll` as `node`, on the budget of the task that is being polled.
@@ -113,44 +112,51 @@ impl Core {
         poll()
     }
 
+    #[cold]
+    fn judge(&self, node: NodeId, conduct: Conduct) -> bool {
+        let (swallowing, inner) = (conduct.has(Conduct::SWALLOWING), conduct.has(Conduct::INNER));
+        let verdict = self.tree(|tree| tree.judge(node, swallowing, inner));
+        if verdict == Verdict::DropAndReport {
+            self.report(ReportKind::IgnoredCancellation, node, None, None);
+        }
+        verdict != Verdict::Keep
+    }
+
     /// Tells the future being polled that it waits for a cancelled scope, which will end.
+    #[inline]
     pub(crate) fn note_inner_join(&self) {
-        self.frame.conduct.update(|conduct| Conduct { inner: true, ..conduct });
+        self.frame.conduct.update(|conduct| Conduct(conduct.0 | Conduct::INNER));
     }
 
     /// The gate at the start of every wait: refuses in a cancelled scope (G3), and makes a task
     /// yield that has had its share of the core.
     #[inline(always)]
     pub(crate) fn admit(&self, cx: &Context<'_>) -> Poll<Result<(), Cancelled>> {
-        let budget = self.frame.budget.get();
-        if budget == 0 || self.peek(|tree| tree[self.node()].cause.is_some()) {
-            return self.turn_away(cx).map(Err);
+        match self.frame.conduct.get().0.checked_sub(Conduct::WAIT) {
+            Some(left) if !self.node().is_cancelled() => self.frame.conduct.set(Conduct(left)),
+            _ => return self.turn_away(cx).map(Err),
         }
-        self.frame.budget.set(budget - 1);
         Poll::Ready(Ok(()))
     }
 
     #[cold]
     fn turn_away(&self, cx: &Context<'_>) -> Poll<Cancelled> {
         let conduct = self.frame.conduct.get();
-        if self.peek(|tree| tree[self.node()].cause.is_none()) {
+        if !self.node().is_cancelled() {
             return self.yield_now(cx);
         }
-        if conduct.refusals == PATIENCE {
-            self.frame.conduct.set(Conduct { swallowing: true, ..conduct });
+        if conduct.refusals() == PATIENCE {
+            self.frame.conduct.set(Conduct(conduct.0 | Conduct::SWALLOWING));
             return self.yield_now(cx);
         }
-        self.frame.conduct.set(Conduct { refusals: conduct.refusals + 1, ..conduct });
-        Poll::Ready(self.check().expect_err("the node is cancelled"))
+        self.frame.conduct.set(Conduct(conduct.0 + 1));
+        Poll::Ready(self.node().tell())
     }
 
     /// Fails if the node being polled is cancelled, which then counts as told.
     #[inline(always)]
     pub(crate) fn check(&self) -> Result<(), Cancelled> {
-        if self.peek(|tree| tree[self.node()].cause.is_none()) {
-            return Ok(());
-        }
-        self.tree(|tree| tree.cut(self.node())).map_or(Ok(()), Err)
+        self.node().check()
     }
 
     /// Has the caller polled again after the driver has had a turn.

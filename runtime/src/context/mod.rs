@@ -1,5 +1,6 @@
-//! A core's state, and which core a thread is running.
+//! A core's state.
 
+mod current;
 mod frame;
 mod waker;
 mod watch;
@@ -8,36 +9,29 @@ pub(crate) use watch::Watch;
 
 use crate::driver::{Clock, Driver};
 use crate::inbox::{Mailroom, Message};
-use crate::memory::Arena;
+use crate::memory::{Arena, Recycler};
 use crate::report::{Hook, Report, ReportKind};
 use crate::tree::{Deferred, NodeId, Tree};
 use frame::Frame;
 use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::io;
-use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::sync::Arc;
 
-thread_local! {
-    // Without a destructor, so that it works while other thread-locals are being destroyed. It is
-    // empty again by the end of every `block_on`.
-    static CURRENT: ManuallyDrop<RefCell<Option<Rc<Core>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
-}
-
 /// Everything that one runtime's futures share. They keep it alive, even past the runtime.
 pub(crate) struct Core {
-    /// The bits that name this core in its wakers.
-    waker_bits: u64,
-    tree: RefCell<Tree>,
+    /// Work that may wake a node or drop a waker must be followed by a [`flush`](Self::flush).
+    pub(crate) tree: Tree,
     /// This and the mailroom are `None` once the runtime has been dropped.
     driver: RefCell<Option<Driver>>,
     mailroom: RefCell<Option<Mailroom>>,
     frame: Frame,
     running_deferred: Cell<bool>,
-    /// Counts down with every poll. At 0 the driver gets a turn, though tasks are ready.
-    pub(crate) polls_left: Cell<u32>,
+    /// Counts down with every poll. From 0 on the driver gets a turn, though tasks are ready.
+    pub(crate) polls_left: Cell<i64>,
     pub(crate) clock: Clock,
     pub(crate) arena: Rc<Arena>,
+    pub(crate) recycler: Recycler,
     pub(crate) hook: Option<Hook>,
     /// Set if a stall detector looks on.
     pub(crate) watch: OnceCell<Arc<Watch>>,
@@ -46,12 +40,12 @@ pub(crate) struct Core {
 
 impl Core {
     pub(crate) fn new(driver: Driver, mailroom: Mailroom, hook: Option<Hook>) -> Rc<Core> {
-        let waker_bits = waker::core_bits(mailroom.id());
+        let tree = Tree::new(driver.clock().clone(), waker::core_bits(mailroom.id()));
         Rc::new(Core {
-            waker_bits,
             watch: OnceCell::new(),
-            tree: RefCell::new(Tree::new(driver.clock().clone(), waker_bits)),
-            frame: Frame::default(),
+            frame: Frame::new(tree.root),
+            tree,
+            recycler: Recycler::new(),
             running_deferred: Cell::new(false),
             polls_left: Cell::new(0),
             clock: driver.clock().clone(),
@@ -63,59 +57,25 @@ impl Core {
         })
     }
 
-    /// Makes this the thread's current core until the guard is dropped.
-    pub(crate) fn enter(self: &Rc<Self>) -> impl Drop {
-        struct Entered;
-        impl Drop for Entered {
-            fn drop(&mut self) {
-                CURRENT.with(|current| current.take());
-            }
-        }
-        assert!(
-            Core::try_current().is_none(),
-            "`block_on` was called inside a ringfence runtime: await the future instead"
-        );
-        CURRENT.with(|current| current.replace(Some(self.clone())));
-        Entered
-    }
-
-    #[inline]
-    pub(crate) fn try_current() -> Option<Rc<Core>> {
-        CURRENT.with(|current| current.borrow().clone())
-    }
-
-    #[inline]
-    #[track_caller]
-    pub(crate) fn current() -> Rc<Core> {
-        Core::try_current()
-            .expect("no ringfence runtime is running on this thread: use `Runtime::block_on`")
-    }
-
-    #[inline]
-    pub(crate) fn is_current(&self) -> bool {
-        CURRENT.with(|current| {
-            current.borrow().as_deref().is_some_and(|core| std::ptr::eq(core, self))
-        })
-    }
-
-    #[inline]
-    pub(crate) fn assert_current(&self) {
-        assert!(
-            self.is_current(),
-            "this belongs to a ringfence runtime other than the one, if any, that is running"
-        );
-    }
-
     /// Works on the tree, and afterwards runs the user code that the work called for.
     #[inline(always)]
-    pub(crate) fn tree<T>(&self, work: impl FnOnce(&mut Tree) -> T) -> T {
-        let mut tree = self.tree.borrow_mut();
-        let result = work(&mut tree);
-        if !tree.deferred.is_empty() {
-            drop(tree);
+    pub(crate) fn tree<T>(&self, work: impl FnOnce(&Tree) -> T) -> T {
+        let result = work(&self.tree);
+        self.flush();
+        result
+    }
+
+    /// Runs the user code that work on the tree has called for.
+    #[inline(always)]
+    pub(crate) fn flush(&self) {
+        if self.tree.has_deferred.get() {
             self.run_deferred();
         }
-        result
+    }
+
+    #[inline(always)]
+    pub(crate) fn root(&self) -> NodeId {
+        self.tree.root
     }
 
     /// Runs `work`, and only afterwards the user code that its work on the tree called for.
@@ -124,13 +84,8 @@ impl Core {
         let held = OnDrop(|| self.running_deferred.set(outer));
         let result = work();
         drop(held);
-        self.tree(|_| result)
-    }
-
-    /// Reads the tree.
-    #[inline(always)]
-    pub(crate) fn peek<T>(&self, look: impl FnOnce(&Tree) -> T) -> T {
-        look(&self.tree.borrow())
+        self.flush();
+        result
     }
 
     #[cold]
@@ -141,8 +96,7 @@ impl Core {
             return;
         }
         let _done = OnDrop(|| self.running_deferred.set(false));
-        let next = || self.tree.borrow_mut().deferred.pop_front();
-        while let Some(deferred) = next() {
+        while let Some(deferred) = self.tree.next_deferred() {
             match deferred {
                 Deferred::Wake(waker) => waker.wake(),
                 Deferred::Drop(waker) => drop(waker),
@@ -169,14 +123,12 @@ impl Core {
         self.tree(|tree| {
             self.mailroom().collect(|message| match message {
                 Message::Wake(node) => tree.wake_ref(node),
-                Message::WakeAll => {
-                    tree.ids().collect::<Vec<_>>().into_iter().for_each(|id| tree.wake(id))
-                }
+                Message::WakeAll => tree.nodes().for_each(|node| tree.wake(node)),
                 Message::Cancel(node, reason) => tree.cancel_ref(node, reason),
                 Message::JobEnded(node) => tree.end_job(node),
             });
-            tree.record.now = self.clock.now();
-            tree.fire_deadlines(tree.record.now);
+            tree.record.now.set(self.clock.now());
+            tree.fire_deadlines(tree.record.now.get());
         });
     }
 
@@ -212,7 +164,7 @@ impl Core {
         name: Option<&'static str>,
         detail: Option<&str>,
     ) {
-        let mut path = self.tree(|tree| tree.path(node));
+        let mut path = node.path();
         path.extend(name);
         Report { kind, path, detail: detail.map(str::to_owned) }.send(self.hook.as_ref());
     }

@@ -1,12 +1,11 @@
 //! Wakers that are a number: a core, a slot and a generation.
 
-use super::{CURRENT, Core};
+use super::Core;
 use crate::inbox;
-use crate::tree::{NodeRef, Notify};
+use crate::tree::{NodeId, NodeRef, Notify};
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::task::{RawWaker, RawWakerVTable, Waker};
-
-const NODE_MASK: u64 = (1 << NodeRef::BITS) - 1;
 
 // A static, so that its address tells our wakers from others.
 static VTABLE: RawWakerVTable =
@@ -18,32 +17,58 @@ pub(super) fn core_bits(id: usize) -> u64 {
 
 fn wake(data: *const ()) {
     let bits = data.addr() as u64;
-    let node = NodeRef(bits & NODE_MASK);
-    CURRENT.with(|current| match &*current.borrow() {
-        Some(core) if core.waker_bits == bits & !NODE_MASK => core.tree(|tree| tree.wake_ref(node)),
-        _ => inbox::wake((bits >> NodeRef::BITS) as usize, node),
+    Core::with_current(|core| match core {
+        // A task that yields.
+        Some(core) if core.bits(core.node()) == bits && core.node().wake_if_polling() => {}
+        _ => wake_other(core.map(|core| &**core), bits),
     });
 }
 
+#[inline(never)]
+fn wake_other(current: Option<&Core>, bits: u64) {
+    match current.and_then(|core| Some((core, core.own(bits)?))) {
+        Some((core, node)) => core.tree(|tree| tree.wake_ref(node)),
+        None => inbox::wake((bits >> NodeRef::BITS) as usize, NodeRef(bits % core_bits(1))),
+    }
+}
+
 impl Core {
-    #[inline]
-    pub(crate) fn waker(&self, node: NodeRef) -> Waker {
+    /// A node's waker, which has nothing to drop.
+    #[inline(always)]
+    pub(crate) fn waker(&self, node: NodeId) -> ManuallyDrop<Waker> {
+        let data = ptr::without_provenance(self.bits(node) as usize);
         // SAFETY: the data is never dereferenced, and every function of the table is safe to call
         // with any value on any thread.
-        unsafe { Waker::new(ptr::without_provenance((self.waker_bits | node.0) as usize), &VTABLE) }
+        ManuallyDrop::new(unsafe { Waker::new(data, &VTABLE) })
+    }
+
+    #[inline(always)]
+    fn bits(&self, node: NodeId) -> u64 {
+        self.tree.core_bits | node.reference().0
+    }
+
+    #[inline(always)]
+    fn own(&self, bits: u64) -> Option<NodeRef> {
+        let node = bits ^ self.tree.core_bits;
+        (node >> NodeRef::BITS == 0).then_some(NodeRef(node))
     }
 
     /// The node that a waker wakes, if it is one of this core's.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn recognise(&self, waker: &Waker) -> Option<NodeRef> {
-        let bits = waker.data().addr() as u64;
-        let ours = ptr::eq(waker.vtable(), &VTABLE) && bits & !NODE_MASK == self.waker_bits;
-        ours.then_some(NodeRef(bits & NODE_MASK))
+        self.own(waker.data().addr() as u64).filter(|_| ptr::eq(waker.vtable(), &VTABLE))
     }
 
-    /// A waker in the form that the tree keeps. This may run user code.
-    #[inline]
+    /// A waker in the form that the tree takes. This may run user code.
+    #[inline(always)]
     pub(crate) fn notify(&self, waker: &Waker) -> Notify {
         self.recognise(waker).map_or_else(|| Notify::Foreign(waker.clone()), Notify::Node)
+    }
+
+    /// Has `node` wake `waker`. This may run user code, so look at the node afterwards.
+    #[inline(always)]
+    pub(crate) fn set_waker(&self, node: NodeId, waker: &Waker) {
+        let notify = self.notify(waker);
+        self.tree(|tree| tree.set_notify(node, notify));
     }
 }

@@ -1,7 +1,7 @@
 //! The path of the poll in progress, where another thread can read it.
 
 use crate::lock::lock;
-use crate::tree::{Kind, NodeId, Tree};
+use crate::tree::{Kind, NodeId};
 use std::sync::{Mutex, MutexGuard};
 
 /// Kept only for a core that has a stall detector.
@@ -25,18 +25,16 @@ impl Watch {
 
     /// Notes that `node` is being polled.
     #[cold]
-    pub(super) fn enter(&self, tree: &Tree, node: NodeId) {
-        let (mut polling, node) = (self.polling(), &tree[node]);
+    pub(super) fn enter(&self, node: NodeId) {
+        let (mut polling, kind) = (self.polling(), node.kind.get());
         // Passing through a timeout is not progress: the task still has not yielded.
-        let step = u64::from(matches!(node.kind, Kind::Root | Kind::Scope | Kind::Task));
+        let step = u64::from(matches!(kind, Kind::Root | Kind::Scope | Kind::Task));
         let depth = polling.path.len();
         polling.entered.push((depth, step));
         polling.step += step;
         // A scope polls its tasks from outside its own body.
-        polling
-            .path
-            .extend(node.parent.filter(|_| node.kind == Kind::Task).map(|scope| tree[scope].name));
-        polling.path.push(node.name);
+        let scope = node.parent.get().filter(|_| kind == Kind::Task);
+        polling.path.extend(scope.into_iter().chain([node]).map(|node| node.name.get()));
     }
 
     #[cold]

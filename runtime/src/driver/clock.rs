@@ -1,6 +1,7 @@
 //! A core's time.
 
 use std::cell::Cell;
+use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -14,14 +15,35 @@ impl Tick {
     pub(crate) const NEVER: Tick = Tick(u64::MAX);
 
     #[inline]
-    pub(crate) fn after(self, duration: Duration) -> Tick {
-        let nanos = duration.as_secs().saturating_mul(1_000_000_000);
-        Tick(self.0.saturating_add(nanos).saturating_add(duration.subsec_nanos().into()))
+    pub(crate) fn after(self, duration: impl Into<Nanos>) -> Tick {
+        Tick(self.0.saturating_add(duration.into().0))
     }
 
     #[inline]
     pub(crate) fn since(self, earlier: Tick) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// A duration in one word. All that is more than 584 years is [`Nanos::MAX`].
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Nanos(u64);
+
+impl Nanos {
+    pub(crate) const MAX: Nanos = Nanos(u64::MAX);
+}
+
+impl From<Duration> for Nanos {
+    #[inline]
+    fn from(duration: Duration) -> Nanos {
+        let whole = duration.as_secs().saturating_mul(1_000_000_000);
+        Nanos(whole.saturating_add(duration.subsec_nanos().into()))
+    }
+}
+
+impl fmt::Debug for Nanos {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Duration::from_nanos(self.0).fmt(f)
     }
 }
 

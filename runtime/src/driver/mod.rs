@@ -25,7 +25,7 @@ mod sim;
 mod table;
 mod uring;
 
-pub(crate) use clock::{Clock, Tick};
+pub(crate) use clock::{Clock, Nanos, Tick};
 pub(crate) use file::FileCall;
 pub(crate) use handle::Handle;
 pub(crate) use request::{Payload, Peer, Request};

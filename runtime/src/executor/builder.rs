@@ -111,8 +111,8 @@ impl Builder {
         if let Some(seed) = self.seed {
             // Spinning goes by the real clock, so it would make runs differ.
             let runtime = self.assemble(Driver::simulated(config, seed), Duration::ZERO)?;
-            let shuffle = Box::new(fastrand::Rng::with_seed(runtime.core.random()));
-            runtime.core.tree(|tree| tree.shuffle = Some(shuffle));
+            let shuffle = fastrand::Rng::with_seed(runtime.core.random());
+            runtime.core.tree(|tree| _ = tree.shuffle.set(shuffle.into()));
             return Ok(runtime);
         }
         self.assemble(Driver::new(config)?, self.spin)

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io, mem};
 
 /// Polls between two turns of the driver, while tasks keep each other ready.
-const POLLS_PER_TURN: u32 = 64;
+const POLLS_PER_TURN: i64 = 64;
 
 /// One core's executor and driver, on the thread that made it. [`Cores`](crate::Cores) runs one on
 /// each CPU.
@@ -57,39 +57,41 @@ impl Runtime {
     /// # Panics
     /// If the thread is already running a ringfence runtime, or if `future` panics.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        let _entered = self.core.enter();
-        self.core.catch_up();
-        let output = Panic::catch(|| self.run(future));
-        self.settle(|tree| tree.is_settled(NodeId::ROOT));
-        self.report_forgotten();
+        let output = self.core.enter(|| {
+            self.core.catch_up();
+            let output = Panic::catch(|| self.run(future));
+            self.settle(|tree| tree.settle(tree.root));
+            self.report_forgotten();
+            output
+        });
         output.unwrap_or_else(|panic| panic.resume())
     }
 
     /// Waits until what was stopped has ended, but for the jobs that may be abandoned (G2).
-    fn settle(&self, is_settled: impl Fn(&mut Tree) -> bool) {
+    fn settle(&self, is_settled: impl Fn(&Tree) -> bool) {
         let core = &*self.core;
         core.tree(Tree::start_job_graces);
         while !core.tree(&is_settled) {
-            core.tree(|tree| tree[NodeId::ROOT].woken = false);
+            core.root().woken.set(false);
             self.turn();
         }
         for name in core.tree(Tree::abandon_jobs) {
-            core.report(ReportKind::Abandoned, NodeId::ROOT, Some(name), None);
+            core.report(ReportKind::Abandoned, core.root(), Some(name), None);
         }
     }
 
     fn run<F: Future>(&self, future: F) -> F::Output {
         let core = &*self.core;
         let mut future = pin!(future);
-        let waker = core.waker(core.tree(|tree| tree.reference(NodeId::ROOT)));
+        let waker = core.waker(core.root());
         let cx = &mut Context::from_waker(&waker);
         loop {
-            core.tree(|tree| tree[NodeId::ROOT].woken = false);
-            if let Poll::Ready(output) = core.poll_task(NodeId::ROOT, || future.as_mut().poll(cx)) {
+            core.root().woken.set(false);
+            if let Poll::Ready(output) = core.poll_task(core.root(), || future.as_mut().poll(cx)) {
                 return output;
             }
-            if core.polls_left.get() == 0
-                || !core.tree(|tree| tree[NodeId::ROOT].woken && tree.stops.is_empty())
+            if core.polls_left.get() <= 0
+                || !core.tree(|tree| self.is_woken() && tree.stops.borrow().is_empty())
             {
                 self.turn();
                 while !self.is_woken() {
@@ -101,20 +103,21 @@ impl Runtime {
 
     #[inline]
     fn is_woken(&self) -> bool {
-        self.core.tree(|tree| tree[NodeId::ROOT].woken)
+        self.core.root().woken.get()
     }
 
     /// Gives the driver a turn, sleeping until something happens unless the root is ready.
     fn turn(&self) {
         let core = &*self.core;
         core.polls_left.set(POLLS_PER_TURN);
+        core.tree.apply_restarts();
         if let Some(station) = &self.station {
             station.attend(core);
         }
         if !self.spin.is_zero() && !self.is_woken() {
             self.spin();
         }
-        let timeout = match core.tree(|tree| (tree[NodeId::ROOT].woken, tree.next_alarm())) {
+        let timeout = match (self.is_woken(), core.tree(Tree::next_alarm)) {
             (false, alarm) if core.mailroom().try_sleep() => {
                 alarm.map(|at| at.since(core.clock.now()))
             }
@@ -146,16 +149,12 @@ impl Runtime {
             error.kind() == io::ErrorKind::Deadlock,
             "the ringfence driver cannot go on: {error}"
         );
-        let mut waiting: Vec<_> = self.core.tree(|tree| {
-            // A standing receive is armed, but nobody waits for it.
-            let waits = |&id: &NodeId| tree[id].kind != Kind::Op || tree[id].held;
-            let innermost = |&id: &NodeId| !tree.children(id).any(|child| waits(&child));
-            tree.ids()
-                .filter(waits)
-                .filter(innermost)
-                .map(|id| format!("\n  /{}", tree.path(id).join("/")))
-                .collect()
-        });
+        // A standing receive is armed, but nobody waits for it.
+        let waits = |node: &NodeId| node.kind.get() != Kind::Op || node.held.get();
+        let innermost = |node: &NodeId| waits(node) && !node.children().any(|child| waits(&child));
+        let line = |node: NodeId| format!("\n  /{}", node.path().join("/"));
+        let mut waiting: Vec<_> =
+            self.core.tree(|tree| tree.nodes().filter(innermost).map(line).collect());
         waiting.sort();
         let lines = waiting.chunk_by(String::eq).map(|same| match same.len() {
             1 => same[0].clone(),
@@ -168,19 +167,18 @@ impl Runtime {
     fn drive(&self, timeout: Option<Duration>) -> io::Result<()> {
         let core = &*self.core;
         core.tree(|tree| {
-            tree.stops.drain(..).for_each(|op| core.driver(|driver| driver.cancel(op)))
+            tree.stops.borrow_mut().drain(..).for_each(|op| core.driver(|driver| driver.cancel(op)))
         });
         core.driver(|driver| driver.turn(timeout))?;
         while let Some(completion) = core.driver(|driver| driver.next_completion()) {
             match completion {
                 Completion::Received { tag, sink, bytes } => {
                     sink.received(bytes);
-                    core.tree(|tree| tree.wake(NodeId::from_index(tag)));
+                    core.tree(|tree| tree.wake(tree.at(tag)));
                 }
                 Completion::Ended { tag, sink, request, result } => {
                     // Even if a destructor or a waker panics, the operation has ended.
-                    let _end =
-                        OnDrop(|| core.tree(|tree| tree.end(NodeId::from_index(tag), result)));
+                    let _end = OnDrop(|| core.tree(|tree| tree.end(tree.at(tag), result)));
                     sink.ended(request, result);
                 }
             }
@@ -190,20 +188,18 @@ impl Runtime {
 
     /// Reports the scopes that have outlived `block_on`.
     fn report_forgotten(&self) {
-        let mut forgotten = Vec::new();
-        self.core.tree(|tree| {
-            tree.for_each_child(NodeId::ROOT, |tree, child| {
-                if !tree[child].kind.is_leaf()
-                    && !mem::replace(&mut tree[child].extra.get_or_insert_default().reported, true)
-                {
-                    tree.count(child, Count::ForgottenScope);
-                    forgotten.push(tree[child].name);
-                }
-            });
+        let (core, root) = (&self.core, self.core.root());
+        let scopes = root.children().filter(|child| !child.kind.get().is_leaf());
+        let new = scopes
+            .filter(|scope| !scope.add_extra(|extra| mem::replace(&mut extra.reported, true)));
+        let forgotten: Vec<_> = core.tree(|tree| {
+            new.inspect(|&scope| tree.count(scope, Count::ForgottenScope))
+                .map(|scope| scope.name.get())
+                .collect()
         });
-        forgotten.into_iter().for_each(|name| {
-            self.core.report(ReportKind::ForgottenScope, NodeId::ROOT, Some(name), None)
-        });
+        for name in forgotten {
+            core.report(ReportKind::ForgottenScope, root, Some(name), None);
+        }
     }
 }
 
@@ -212,7 +208,7 @@ impl Drop for Runtime {
         let core = &*self.core;
         let _close = OnDrop(|| core.close());
         let _leave = OnDrop(|| self.station.iter().for_each(|station| station.close(core)));
-        core.tree(|tree| tree.ids().collect::<Vec<_>>().into_iter().for_each(|id| tree.stop(id)));
+        core.tree(|tree| tree.nodes().for_each(|node| tree.stop(node)));
         while core.driver(|driver| driver.in_flight()) > 0 && self.drive(None).is_ok() {}
         self.settle(|tree| !tree.has_stopping_job());
     }

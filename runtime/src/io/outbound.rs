@@ -80,8 +80,7 @@ impl Socket {
     pub async fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         let outbound = &self.0.outbound;
         if how != Shutdown::Read && !outbound.is_quiet() {
-            let core = self.0.core();
-            match core.tree(|tree| tree[core.node()].cancelled()) {
+            match self.0.core().node().cancelled() {
                 None => Box::pin(outbound.quiet()).await?,
                 Some(_) => {
                     Box::pin(shield("shutdown", Duration::from_millis(100), outbound.quiet()))

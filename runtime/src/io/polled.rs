@@ -272,7 +272,7 @@ impl Writer {
         core.tree(|tree| {
             tree.set_notify(op.node(), Notify::NOBODY);
             if self.timeout != Duration::MAX {
-                tree.set_deadline(op.node(), core.clock.now().after(self.timeout));
+                tree.restart(op.node().reference(), self.timeout.into());
             }
         });
         self.send = Sending::InFlight(op);

@@ -3,7 +3,7 @@
 use crate::driver::Tick;
 use crate::error::Cancelled;
 use crate::ids::{TaskId, TraceId};
-use crate::tree::{Kind, Node, NodeId, Run, Tree, Work};
+use crate::tree::{Kind, Node, Run, Tree, Work};
 use std::time::Duration;
 
 /// What an [`Entry`] is.
@@ -25,7 +25,7 @@ pub enum EntryKind {
 impl EntryKind {
     /// `None` for a wait or an operation, which shows in its parent's entry.
     pub(super) fn of(node: &Node) -> Option<EntryKind> {
-        match node.kind {
+        match node.kind.get() {
             Kind::Root => Some(EntryKind::Root),
             Kind::Scope => Some(EntryKind::Scope),
             Kind::Timeout | Kind::IdleTimeout => Some(EntryKind::Timeout),
@@ -96,42 +96,40 @@ pub struct Entry {
 /// Every entry of a tree, each followed by its descendants, oldest first.
 pub(super) fn entries(tree: &Tree, now: Tick) -> Vec<Entry> {
     let mut entries = Vec::new();
-    let mut to_visit = vec![(NodeId::ROOT, 0, Tick::NEVER)];
-    while let Some((id, depth, inherited)) = to_visit.pop() {
-        let node = &tree[id];
-        let Some(kind) = EntryKind::of(node) else { continue };
+    let mut to_visit = vec![(tree.root, 0, Tick::NEVER)];
+    while let Some((node, depth, inherited)) = to_visit.pop() {
+        let Some(kind) = EntryKind::of(&node) else { continue };
         let deadline = if kind == EntryKind::Shield {
-            tree.effective_deadline(id)
+            node.effective_deadline()
         } else {
-            inherited.min(node.deadline)
+            inherited.min(node.deadline.get())
         };
         let (mut operations, mut waits) = (Vec::new(), Vec::new());
-        waits.extend(node.awaits_task.then_some("join"));
-        for child in tree.children(id) {
-            match &tree[child] {
-                leaf if matches!(leaf.work, Work::Done(_)) => {}
-                leaf if leaf.kind == Kind::Wait => waits.push(leaf.name),
-                leaf if leaf.kind.is_leaf() => operations.push(leaf.name),
+        waits.extend(node.awaits_task.get().then_some("join"));
+        for child in node.children() {
+            match child.kind.get() {
+                _ if child.work.get() == Work::Done => {}
+                Kind::Wait => waits.push(child.name.get()),
+                kind if kind.is_leaf() => operations.push(child.name.get()),
                 _ => to_visit.push((child, depth + 1, deadline)),
             }
         }
         entries.push(Entry {
-            id: tree.task_id(id),
-            parent: tree.parent_id(id),
-            trace: tree.trace_id(id),
-            name: node.name,
+            id: tree.task_id(node),
+            parent: tree.parent_id(node),
+            trace: node.trace_id(),
+            name: node.name.get(),
             kind,
             depth,
-            state: state(node),
-            age: now.since(node.born),
+            state: state(&node),
+            age: now.since(node.born.get()),
             time_left: (deadline != Tick::NEVER).then(|| deadline.since(now)),
             cancelled: node.cancelled(),
             operations,
             waits,
             buffers: node
-                .extra
-                .as_ref()
-                .and_then(|extra| extra.pool.upgrade())
+                .extra(|extra| extra.pool.upgrade())
+                .flatten()
                 .map_or(0, |pool| pool.held()),
         });
     }
@@ -139,13 +137,13 @@ pub(super) fn entries(tree: &Tree, now: Tick) -> Vec<Entry> {
 }
 
 fn state(node: &Node) -> EntryState {
-    match node.kind {
-        _ if node.cause.is_some() || node.joining || node.work == Work::Stopping => {
+    match node.kind.get() {
+        _ if node.is_cancelled() || node.joining.get() || node.work.get() == Work::Stopping => {
             EntryState::CleaningUp
         }
-        Kind::Task if node.queued => EntryState::Queued,
-        Kind::Task if node.run != Run::Idle => EntryState::Running,
-        Kind::Scope | Kind::Root if node.woken => EntryState::Running,
+        Kind::Task if node.work.get() == Work::Queued => EntryState::Queued,
+        Kind::Task if node.run.get() != Run::Idle => EntryState::Running,
+        Kind::Scope | Kind::Root if node.woken.get() => EntryState::Running,
         _ => EntryState::Waiting,
     }
 }

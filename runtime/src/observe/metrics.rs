@@ -2,7 +2,7 @@
 
 use super::stats::{Stats, stats_of};
 use crate::context::Core;
-use crate::tree::{Count, Kind, NodeId, Tree, Work};
+use crate::tree::{Count, Kind, NodeId, Work};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -79,15 +79,14 @@ pub struct Distribution {
 }
 
 /// The scope and the name under which a wait is measured, if it is one that queues.
-pub(super) fn queue_of(tree: &Tree, id: NodeId) -> Option<(&'static str, &'static str)> {
-    let node = &tree[id];
-    let name = match node.kind {
-        Kind::Task if node.queued => "limit",
-        Kind::Wait if !matches!(node.name, "sleep" | "join") => node.name,
+pub(super) fn queue_of(node: NodeId) -> Option<(&'static str, &'static str)> {
+    let name = match node.kind.get() {
+        Kind::Task if node.work.get() == Work::Queued => "limit",
+        Kind::Wait if !matches!(node.name.get(), "sleep" | "join") => node.name.get(),
         _ => return None,
     };
-    let scope = tree.ancestry(id).find(|node| matches!(node.kind, Kind::Scope | Kind::Root))?;
-    Some((scope.name, name))
+    let scope = node.ancestry().find(|node| matches!(node.kind.get(), Kind::Scope | Kind::Root))?;
+    Some((scope.name.get(), name))
 }
 
 impl Metrics {
@@ -95,18 +94,18 @@ impl Metrics {
     pub(super) fn of(core: &Core) -> Metrics {
         let mut metrics = Metrics { stats: stats_of(core), ..Metrics::default() };
         core.tree(|tree| {
-            metrics.shutdown_join = tree.record.shutdown_join;
-            for id in tree.ids().filter(|&id| !matches!(tree[id].work, Work::Done(_))) {
-                if tree[id].kind == Kind::Task {
-                    let scope = metrics.scope(tree.scope_name(id));
+            metrics.shutdown_join = tree.record.shutdown_join.get();
+            for node in tree.nodes().filter(|node| node.work.get() != Work::Done) {
+                if node.kind.get() == Kind::Task {
+                    let scope = metrics.scope(node.scope_name());
                     scope.active_children += 1;
-                    scope.cancelled_children += u64::from(tree[id].cause.is_some());
+                    scope.cancelled_children += u64::from(node.is_cancelled());
                 }
-                if let Some((scope, wait)) = queue_of(tree, id) {
+                if let Some((scope, wait)) = queue_of(node) {
                     metrics.scope(scope).waits.entry(wait).or_default().queued += 1;
                 }
             }
-            for (&(name, what), &count) in &tree.record.counts {
+            for (&(name, what), &count) in &*tree.record.counts.borrow() {
                 let scope = metrics.scope(name);
                 *match what {
                     Count::ServiceTask => &mut scope.service_tasks,

@@ -48,7 +48,7 @@ use crate::context::Core;
 #[must_use]
 pub fn trace_id() -> Option<TraceId> {
     let core = Core::try_current()?;
-    core.tree(|tree| tree.trace_id(core.node()))
+    core.node().trace_id()
 }
 
 /// The id of the task, scope or timeout that is being polled. `None` outside a runtime.

@@ -120,7 +120,7 @@ impl Station {
         #[cfg(feature = "metrics")]
         let measures = measures || settings.histograms;
         if measures {
-            core.tree(|tree| tree.record.probe = Some(station.clone()));
+            core.tree(|tree| tree.set_probe(Some(station.clone())));
         }
         Ok(station)
     }
@@ -139,7 +139,7 @@ impl Station {
 
     /// Leaves the core's last metrics with the observer.
     pub(crate) fn close(&self, core: &Core) {
-        core.tree(|tree| tree.record.probe = None);
+        core.tree(|tree| tree.set_probe(None));
         let last = CoreSnapshot {
             metrics: self.metrics(core),
             ..CoreSnapshot::empty(self.number, CoreStatus::Stopped)
@@ -171,21 +171,20 @@ impl Station {
         metrics
     }
 
-    fn record(&self, tree: &Tree, id: NodeId, now: Tick) {
-        let (node, capacity) = (&tree[id], self.observer.0.settings.timeline);
-        let Some(kind) = EntryKind::of(node).filter(|_| capacity > 0) else { return };
+    fn record(&self, tree: &Tree, node: NodeId, now: Tick) {
+        let capacity = self.observer.0.settings.timeline;
+        let Some(kind) = EntryKind::of(&node).filter(|_| capacity > 0) else { return };
         let lifetime = Lifetime {
             core: self.number,
-            id: tree.task_id(id),
-            parent: tree.parent_id(id),
-            trace: tree.trace_id(id),
-            name: node.name,
+            id: tree.task_id(node),
+            parent: tree.parent_id(node),
+            trace: node.trace_id(),
+            name: node.name.get(),
             kind,
-            started: self.clock.instant(node.born),
+            started: self.clock.instant(node.born.get()),
             cancelled: node
-                .cause
-                .as_ref()
-                .map(|cause| (self.clock.instant(cause.at.max(node.born)), cause.cancelled)),
+                .cause()
+                .map(|cause| (self.clock.instant(cause.at.max(node.born.get())), cause.cancelled)),
             ended: self.clock.instant(now),
         };
         let (lifetimes, overwritten) = &mut *lock(&self.observer.0.recorded);
@@ -199,15 +198,15 @@ impl Station {
 
 #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
 impl Probe for Station {
-    fn ended(&self, tree: &Tree, id: NodeId, now: Tick) {
-        self.record(tree, id, now);
+    fn ended(&self, tree: &Tree, node: NodeId, now: Tick) {
+        self.record(tree, node, now);
         #[cfg(feature = "metrics")]
-        self.histograms.iter().for_each(|histograms| histograms.ended(tree, id, now));
+        self.histograms.iter().for_each(|histograms| histograms.ended(node, now));
     }
 
-    fn promoted(&self, tree: &Tree, task: NodeId, now: Tick) {
+    fn promoted(&self, task: NodeId, now: Tick) {
         #[cfg(feature = "metrics")]
-        self.histograms.iter().for_each(|histograms| histograms.dequeued(tree, task, now));
+        self.histograms.iter().for_each(|histograms| histograms.dequeued(task, now));
     }
 
     fn failed(&self, scope: &'static str, failures: usize) {

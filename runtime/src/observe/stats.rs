@@ -39,7 +39,7 @@ pub fn stats() -> Stats {
 pub(super) fn stats_of(core: &Core) -> Stats {
     let (operations, counters) = core.driver(|driver| (driver.in_flight(), driver.counters()));
     Stats {
-        tasks: core.tree(|tree| tree.ids().filter(|&id| tree[id].kind == Kind::Task).count()),
+        tasks: core.tree(|tree| tree.nodes().filter(|node| node.kind.get() == Kind::Task).count()),
         operations,
         buffers: core.arena.held(),
         operations_started: counters.submitted,

@@ -57,10 +57,7 @@ impl ScopeBuilder {
 /// What the task being polled has returned, unless that is only the effect of its cancellation.
 fn unless_cut_short<T, E>(outcome: Result<T, E>) -> Option<Result<T, E>> {
     let core = Core::current();
-    let cut_short = core.tree(|tree| match outcome {
-        Ok(_) => tree[core.node()].cut,
-        Err(_) => tree[core.node()].was_told(),
-    });
+    let cut_short = if outcome.is_ok() { core.node().cut.get() } else { core.node().was_told() };
     (!cut_short).then_some(outcome)
 }
 

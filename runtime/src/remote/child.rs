@@ -55,7 +55,7 @@ pub async fn run_on<T: Send + 'static, E: From<io::Error> + Send + 'static>(
             *cancelled = child.check().and(home.check()).err().unwrap_or(*cancelled);
         }
         if !error.failures().is_empty() {
-            home.tree(|tree| tree.blame(home.node()));
+            home.node().blame();
         }
         error
     })

@@ -2,15 +2,14 @@
 
 use super::region::{self, Region};
 use crate::context::Core;
-use crate::driver::Tick;
+use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Reason};
 use crate::report::ReportKind;
-use crate::tree::{Count, Extra, Kind};
+use crate::tree::{Count, Kind};
 use pin_project_lite::pin_project;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 /// What the duration of a [`Bounded`] future means.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +23,7 @@ pub(crate) enum Limit {
 }
 
 enum State {
-    Fresh(&'static str, Limit, Duration),
+    Fresh(&'static str, Limit, Nanos),
     Open(Region),
     Closed,
 }
@@ -51,12 +50,7 @@ pin_project! {
 
 impl<F: Future> Bounded<F> {
     #[inline]
-    pub(crate) fn new(
-        name: &'static str,
-        limit: Limit,
-        duration: Duration,
-        future: F,
-    ) -> Bounded<F> {
+    pub(crate) fn new(name: &'static str, limit: Limit, duration: Nanos, future: F) -> Bounded<F> {
         Bounded { stage: Stage::Running { future }, state: State::Fresh(name, limit, duration) }
     }
 }
@@ -86,12 +80,13 @@ impl<F: Future> Bounded<F> {
         let State::Open(region) = this.state else {
             panic!("a timeout was polled after it had ended")
         };
-        let (core, id) = (&*region.core, region.id);
+        let (core, node) = (&*region.core, region.node);
 
         if let StageProjection::Running { future } = this.stage.as_mut().project() {
             core.assert_current();
-            let (_, was_cancelled) = core.tree(|tree| tree.begin_poll(id));
-            let polling = core.begin_poll(id, was_cancelled);
+            let was_cancelled = node.is_cancelled();
+            node.awaits_task.set(false);
+            let polling = core.begin_poll(node, was_cancelled);
             let polled = future.poll(cx);
             let must_drop = polling.end(was_cancelled && polled.is_pending());
             let output = match polled {
@@ -107,8 +102,8 @@ impl<F: Future> Bounded<F> {
 
         ready!(region.poll_join(cx));
         region.finish();
-        let cut = core.peek(|tree| tree[id].cut).then(|| cut_short(region));
-        let blamed = cut.is_some() && core.peek(|tree| tree[id].is_blamed());
+        let cut = node.cut.get().then(|| cut_short(region));
+        let blamed = cut.is_some() && node.is_blamed();
         *this.state = State::Closed;
         let StageProjection::Joining { output } = this.stage.project() else {
             unreachable!("the future has ended")
@@ -122,11 +117,11 @@ impl<F: Future> Bounded<F> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn open(
     name: &'static str,
     limit: Limit,
-    duration: Duration,
+    duration: Nanos,
     cx: &Context<'_>,
 ) -> Poll<Result<Region, Cancelled>> {
     let core = Core::current();
@@ -144,33 +139,26 @@ fn open_shield(
     core: Rc<Core>,
     name: &'static str,
     limit: Limit,
-    grace: Duration,
+    grace: Nanos,
     cx: &Context<'_>,
 ) -> Poll<Result<Region, Cancelled>> {
     let parent = core.node();
-    let exempt = limit == Limit::Cleanup
-        || core.tree(|tree| tree[parent].cause.is_some() && tree.grant_shield(parent));
+    let exempt = limit == Limit::Cleanup || (parent.is_cancelled() && parent.grant_shield());
     if !exempt {
         ready!(core.admit(cx))?;
     }
     let region = Region::open(core, Kind::Shield, name, Tick::NEVER)?;
-    region.core.tree(|tree| {
-        tree[region.id].extra.get_or_insert_with(Box::<Extra>::default).grace = grace;
-        if exempt {
-            tree.start_grace(region.id);
-        }
-    });
+    region.node.add_extra(|extra| extra.grace = grace);
+    if exempt {
+        region.core.tree(|tree| tree.start_grace(region.node));
+    }
     Poll::Ready(Ok(region))
 }
 
 #[inline(always)]
 fn park(region: &Region, was_cancelled: bool, cx: &Context<'_>) {
-    let notify = region.core.notify(cx.waker());
-    let is_cancelled = region.core.tree(|tree| {
-        tree.set_notify(region.id, notify);
-        tree[region.id].cause.is_some()
-    });
-    if is_cancelled {
+    region.core.set_waker(region.node, cx.waker());
+    if region.node.is_cancelled() {
         region.core.note_inner_join();
         if !was_cancelled {
             cx.waker().wake_by_ref();
@@ -181,11 +169,11 @@ fn park(region: &Region, was_cancelled: bool, cx: &Context<'_>) {
 /// The cancellation that cut the future short (G6).
 #[cold]
 fn cut_short(region: &Region) -> Cancelled {
-    let Region { core, id, .. } = region;
-    let cancelled = region.cancelled().expect("only a cancellation cuts");
-    core.tree(|tree| tree.count(*id, Count::Error(cancelled.label())));
-    if core.peek(|tree| tree[*id].kind) == Kind::Shield && cancelled.reason() == Reason::Deadline {
-        core.report(ReportKind::Overrun, *id, None, None);
+    let (core, node) = (&region.core, region.node);
+    let cancelled = node.cancelled().expect("only a cancellation cuts");
+    core.tree(|tree| tree.count(node, Count::Error(cancelled.label())));
+    if (node.kind.get(), cancelled.reason()) == (Kind::Shield, Reason::Deadline) {
+        core.report(ReportKind::Overrun, node, None, None);
     }
     cancelled
 }

@@ -5,7 +5,7 @@ use super::roster::Roster;
 use super::run::Runner;
 use super::{CancelHandle, Scope};
 use crate::context::Core;
-use crate::driver::Tick;
+use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Failure, ScopeError};
 use crate::ids::{TaskId, TraceId};
 use crate::span::Span;
@@ -26,17 +26,7 @@ use std::time::{Duration, Instant};
 /// the first poll.
 #[inline]
 pub fn scope(name: &'static str) -> ScopeBuilder {
-    ScopeBuilder {
-        name,
-        budget: Duration::MAX,
-        deadline: None,
-        limit: usize::MAX,
-        buffer_limit: usize::MAX,
-        reserved_buffers: 0,
-        handle: None,
-        trace: None,
-        remote_parent: None,
-    }
+    ScopeBuilder { name, budget: Nanos::MAX, limit: usize::MAX, rare: None }
 }
 
 /// The settings of a [`scope`].
@@ -44,14 +34,21 @@ pub fn scope(name: &'static str) -> ScopeBuilder {
 #[must_use = "a scope does nothing until a policy such as `fail_fast` is awaited"]
 pub struct ScopeBuilder {
     pub(crate) name: &'static str,
-    budget: Duration,
-    deadline: Option<Instant>,
+    budget: Nanos,
     pub(crate) limit: usize,
-    buffer_limit: usize,
+    rare: Option<Box<Rare>>,
+}
+
+/// The settings that most scopes do without, and so need not carry.
+#[derive(Clone, Debug, Default)]
+struct Rare {
+    deadline: Option<Instant>,
+    buffer_limit: Option<usize>,
     reserved_buffers: usize,
     handle: Option<CancelHandle>,
     trace: Option<TraceId>,
-    remote_parent: Option<Box<(Option<TaskId>, Span)>>,
+    remote_parent: Option<TaskId>,
+    remote_span: Option<Span>,
 }
 
 impl ScopeBuilder {
@@ -59,12 +56,12 @@ impl ScopeBuilder {
     /// Zero fails before the body starts, and `Duration::MAX` is no limit.
     #[inline]
     pub fn timeout(self, budget: Duration) -> Self {
-        Self { budget: self.budget.min(budget), ..self }
+        Self { budget: self.budget.min(budget.into()), ..self }
     }
 
     /// Cancels the scope at `at`, unless another deadline comes first.
     pub fn deadline(self, at: Instant) -> Self {
-        Self { deadline: Some(self.deadline.map_or(at, |other| other.min(at))), ..self }
+        self.with(|rare| rare.deadline = Some(rare.deadline.map_or(at, |other| other.min(at))))
     }
 
     /// Runs at most this many children at once. Further ones queue, unpolled, so a child that
@@ -85,7 +82,7 @@ impl ScopeBuilder {
     #[track_caller]
     pub fn buffer_limit(self, buffers: usize) -> Self {
         assert!(buffers > 0, "nothing could be received under a buffer limit of 0: use 1 or more");
-        Self { buffer_limit: buffers, ..self }
+        self.with(|rare| rare.buffer_limit = Some(buffers))
     }
 
     /// Sets buffers aside for the scope's pool, so that it gets this many whatever other scopes
@@ -93,24 +90,31 @@ impl ScopeBuilder {
     ///
     /// The scope panics if they never could, because a limit is smaller.
     pub fn reserve_buffers(self, buffers: usize) -> Self {
-        Self { reserved_buffers: buffers, ..self }
+        self.with(|rare| rare.reserved_buffers = buffers)
     }
 
     /// Lets `handle` cancel the scope. If it has been cancelled already, the body never starts.
     pub fn cancel_on(self, handle: &CancelHandle) -> Self {
-        Self { handle: Some(handle.clone()), ..self }
+        self.with(|rare| rare.handle = Some(handle.clone()))
     }
 
     /// Makes the scope and all beneath it, on other cores too, part of a trace.
     pub fn trace(self, trace: TraceId) -> Self {
-        Self { trace: Some(trace), ..self }
+        self.with(|rare| rare.trace = Some(trace))
     }
 
     /// For a scope on another core: shows it as a child of the node that `home` is polling.
     pub(crate) fn continuing(self, home: &Core) -> Self {
-        let (trace, parent) =
-            home.peek(|tree| (tree.trace_id(home.node()), tree.scope_or_task(home.node())));
-        Self { trace, remote_parent: Some(Box::new((parent, Span::current()))), ..self }
+        self.with(|rare| {
+            rare.trace = home.node().trace_id();
+            rare.remote_parent = home.tree(|tree| tree.scope_or_task(home.node()));
+            rare.remote_span = Some(Span::current());
+        })
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Rare)) -> Self {
+        change(self.rare.get_or_insert_default());
+        self
     }
 
     /// Runs the scope. The first failure, of a child or of the body, cancels all the rest.
@@ -147,63 +151,75 @@ impl ScopeBuilder {
     ///
     /// # Panics
     /// A panic that is escalated resumes here, after the rest has been joined.
-    pub async fn supervise<'env, T, E>(
+    #[inline]
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+    pub fn supervise<'env, T, E>(
         self,
         on_failure: impl FnMut(Failure<E>) -> ControlFlow<Failure<E>>,
         body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,
-    ) -> Result<T, ScopeError<E>> {
-        let scope = Scope {
-            roster: Roster::new(
-                poll_fn(|cx| self.open(cx)).await?,
-                self.limit,
-                self.remote_parent.as_ref().map(|parent| &parent.1),
-            ),
-            host: Default::default(),
-            children: ManuallyDrop::default(),
-            cleanup: ManuallyDrop::default(),
-            pool: OnceCell::new(),
-            invariant: PhantomData,
-        };
-        let attached =
-            self.handle.as_ref().map(|handle| handle.attach(&scope.roster.region)).transpose();
-        let _attached = attached.map_err(|reason| Cancelled::new(reason, self.name))?;
-        // Declared before the body, so that the body is dropped first.
-        let mut runner = Runner::new(&scope, on_failure);
-        {
-            let mut body = pin!(Some(async {
-                if self.buffer_limit < usize::MAX || self.reserved_buffers > 0 {
-                    Box::pin(scope.open_bounded_pool(self.buffer_limit, self.reserved_buffers))
-                        .await
-                        .ok()?;
+    ) -> impl Future<Output = Result<T, ScopeError<E>>> {
+        async move {
+            let region = poll_fn(|cx| self.open(cx)).await?;
+            let rare = self.rare.as_deref();
+            let scope = Scope {
+                roster: Roster::new(
+                    region,
+                    self.limit,
+                    rare.and_then(|rare| rare.remote_span.as_ref()),
+                ),
+                host: Default::default(),
+                cleanup: ManuallyDrop::default(),
+                pool: OnceCell::new(),
+                invariant: PhantomData,
+            };
+            let handle = rare.and_then(|rare| rare.handle.as_ref());
+            let attached = handle.map(|handle| handle.attach(&scope.roster.region)).transpose();
+            let _attached = attached.map_err(|reason| Cancelled::new(reason, self.name))?;
+            // Declared before the body, so that the body is dropped first.
+            let mut runner = Runner::new(&scope, on_failure);
+            {
+                let mut body = pin!(Some(async {
+                    if let Some((limit, reserved)) = rare.and_then(Rare::pool_bounds) {
+                        Box::pin(scope.open_bounded_pool(limit, reserved)).await.ok()?;
+                    }
+                    Some(body(&scope).await)
+                }));
+                poll_fn(|cx| runner.poll(body.as_mut(), cx)).await;
+            }
+            if runner.has_loose_ends() {
+                poll_fn(|cx| scope.roster.region.poll_join(cx)).await;
+                if runner.has_cleanup() {
+                    Box::pin(runner.clean_up()).await;
                 }
-                Some(body(&scope).await)
-            }));
-            poll_fn(|cx| runner.poll(body.as_mut(), cx)).await;
+                if scope.host.close() {
+                    poll_fn(|cx| scope.roster.region.poll_join(cx)).await;
+                }
+            }
+            runner.conclude()
         }
-        poll_fn(|cx| scope.roster.region.poll_join(cx)).await;
-        if runner.has_cleanup() {
-            Box::pin(runner.clean_up()).await;
-        }
-        if scope.host.close() {
-            poll_fn(|cx| scope.roster.region.poll_join(cx)).await;
-        }
-        runner.conclude()
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(&self, cx: &Context<'_>) -> Poll<Result<Region, Cancelled>> {
-        let core = Core::current();
+        let (core, rare) = (Core::current(), self.rare.as_deref());
         ready!(core.admit(cx))?;
-        let at = self.deadline.map_or(Tick::NEVER, |at| core.clock.tick(at));
+        let at = rare.and_then(|rare| rare.deadline).map_or(Tick::NEVER, |at| core.clock.tick(at));
         let deadline = region::deadline(&core, self.name, self.budget, at)?;
         let region = Region::open(core, Kind::Scope, self.name, deadline)?;
-        if self.trace.is_some() || self.remote_parent.is_some() {
-            region.core.tree(|tree| {
-                let extra = tree[region.id].extra.get_or_insert_default();
-                (extra.trace, extra.remote_parent) =
-                    (self.trace, self.remote_parent.as_ref().and_then(|parent| parent.0));
+        if let Some(rare) = rare.filter(|rare| rare.trace.is_some() || rare.remote_parent.is_some())
+        {
+            region.node.add_extra(|extra| {
+                (extra.trace, extra.remote_parent) = (rare.trace, rare.remote_parent);
             });
         }
         Poll::Ready(Ok(region))
+    }
+}
+
+impl Rare {
+    /// The pool's limit and reservation, if it has either.
+    fn pool_bounds(&self) -> Option<(usize, usize)> {
+        let bounds = (self.buffer_limit.unwrap_or(usize::MAX), self.reserved_buffers);
+        (bounds != (usize::MAX, 0)).then_some(bounds)
     }
 }

@@ -1,172 +1,230 @@
-//! A spawned child, in one allocation that its scope and its [`Task`] share.
+//! A spawned child, in one allocation that its scope and its [`Task`](super::Task) share.
+//!
+//! # Rules
+//! Unsafe blocks cite these by number.
+//!
+//! 1. The allocation is a [`Whole`], and stays in place until its last [`Hold`] is dropped.
+//! 2. The scope's hold is kept in the task's node. Only the scope's `Runner` takes it from there,
+//!    and only through that hold, which is `&mut`, is the future touched.
+//! 3. A hold has the scope's lifetime, which the future and its value outlive.
 
 use super::roster::Roster;
+use crate::context::OnDrop;
 use crate::error::Cancelled;
-use crate::task::Wait;
+use crate::memory::Recycler;
+use crate::span::Span;
 use crate::tree::{NodeId, NodeRef};
-use std::cell::{Cell, RefCell};
-use std::fmt;
+use std::cell::{Cell, UnsafeCell};
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
-use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::ptr::{self, NonNull};
+use std::task::{Context, Poll};
 
-/// What a [`Task`] sees of its child.
-struct Status<T> {
-    /// `None` once the child has ended.
-    node: Cell<Option<NodeId>>,
-    outcome: Cell<Option<Result<T, Cancelled>>>,
-    /// What to wake for whoever awaits the task.
-    joiner: Cell<NodeRef>,
-}
-
-/// Always lives in an `Rc`, which is what pins its future.
-pub(super) struct Child<T, F> {
-    status: Status<T>,
-    future: RefCell<Option<F>>,
-}
-
-impl<T, F> Child<T, F> {
-    #[inline]
-    pub(super) fn new(future: F) -> Rc<Child<T, F>> {
-        let status =
-            Status { node: Cell::new(None), outcome: Cell::new(None), joiner: Cell::default() };
-        Rc::new(Child { status, future: RefCell::new(Some(future)) })
-    }
-
-    #[inline]
-    pub(super) fn started(&self, node: NodeId) {
-        self.status.node.set(Some(node));
-    }
-}
-
-/// What a scope sees of a child.
-pub(super) trait Runnable<E> {
-    /// Polls the future. Its value is kept for the task, and its error is the scope's.
-    fn poll(&self, cx: &mut Context<'_>) -> Poll<Result<(), E>>;
-
-    fn drop_future(&self);
-
-    /// Ends the child. `instead` is its outcome if it may have no value. Returns what to wake.
-    fn finish(&self, instead: Option<Cancelled>) -> NodeRef;
-}
-
-impl<T, E, F: Future<Output = Result<T, E>>> Runnable<E> for Child<T, F> {
-    #[inline]
-    fn poll(&self, cx: &mut Context<'_>) -> Poll<Result<(), E>> {
-        let mut future = self.future.borrow_mut();
-        // SAFETY: `new` puts the child in an `Rc` that is never unwrapped. The future leaves its
-        // `Option` only by the assignment in `drop_future`, which drops it in place.
-        let future =
-            unsafe { Pin::new_unchecked(future.as_mut().expect("an ended child is not polled")) };
-        future.poll(cx).map_ok(|value| self.status.outcome.set(Some(Ok(value))))
-    }
-
-    fn drop_future(&self) {
-        *self.future.borrow_mut() = None;
-    }
-
-    fn finish(&self, instead: Option<Cancelled>) -> NodeRef {
-        let Status { node, outcome, joiner } = &self.status;
-        node.set(None);
-        if let Some(cancelled) = instead {
-            outcome.set(outcome.take().or(Some(Err(cancelled))));
-        }
-        joiner.take()
-    }
-}
-
-trait Joinable<T> {
-    fn status(&self) -> &Status<T>;
-}
-
-impl<T, F> Joinable<T> for Child<T, F> {
-    fn status(&self) -> &Status<T> {
-        &self.status
-    }
-}
-
-/// A child of a scope. Awaiting it gives its value, or [`Cancelled`] if it has none: its error
-/// goes to the scope.
-///
-/// Dropping a `Task` does not stop the child. Its value is then dropped as soon as it ends.
-///
-/// # Cancellation
-/// A child that has finished always yields its value. Otherwise the wait fails when the scope of
-/// the one who waits is cancelled, and can be repeated on `&mut task`.
-pub struct Task<'s, T> {
-    roster: &'s Roster,
-    child: Rc<dyn Joinable<T> + 's>,
-    wait: Option<Wait>,
+/// The part of a child that does not depend on its types.
+pub(super) struct Header {
+    calls: &'static Calls,
+    holds: Cell<u8>,
+    pub(super) is_background: bool,
     /// The scope was not open, so the child never started.
-    refused: bool,
+    pub(super) was_refused: Cell<bool>,
+    /// `None` once the child has ended, or if it never started.
+    pub(super) node: Cell<Option<NodeId>>,
+    /// What to wake for whoever awaits the task.
+    pub(super) joiner: Cell<NodeRef>,
+    pub(super) span: Cell<Span>,
 }
 
-impl<'s, T: 's> Task<'s, T> {
-    #[inline]
-    pub(super) fn new<F: 's>(roster: &'s Roster, child: Rc<Child<T, F>>) -> Task<'s, T> {
-        let refused = child.status.node.get().is_none();
-        Task { roster, child, wait: None, refused }
-    }
+#[repr(C)]
+struct WithOutcome<T> {
+    header: Header,
+    outcome: Cell<Option<Result<T, Cancelled>>>,
 }
 
-impl<T> Task<'_, T> {
-    /// Cancels this child alone, which is no failure of the scope. Await the task to know that it
-    /// has ended.
-    pub fn cancel(&self) {
-        if let Some(node) = self.child.status().node.get() {
-            self.roster.cancel_child(node);
-        }
-    }
-
-    /// Whether the child has ended, so that awaiting it would not wait.
-    #[must_use]
-    pub fn is_finished(&self) -> bool {
-        self.child.status().node.get().is_none()
-    }
+#[repr(C)]
+struct Whole<T, F> {
+    front: WithOutcome<T>,
+    future: UnsafeCell<Option<F>>,
 }
 
-impl<T> Future for Task<'_, T> {
-    type Output = Result<T, Cancelled>;
+/// The functions of one kind of [`Whole`]. Each must be given a live one of that kind.
+struct Calls {
+    /// Its last argument is an `&mut Option<E>`.
+    poll: unsafe fn(NonNull<Header>, &mut Context<'_>, NonNull<()>) -> Poll<()>,
+    give_up: unsafe fn(NonNull<Header>, Cancelled),
+    destroy: unsafe fn(NonNull<Header>, &Recycler),
+}
 
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Task { roster, child, wait, refused } = self.get_mut();
-        let (core, status) = (&roster.region.core, child.status());
-        if status.node.get().is_none() {
-            if *refused {
-                // A refusal like any other, or a loop that spawns again would never yield (G8).
-                core.assert_current();
-                ready!(core.admit(cx))?;
+impl<T, E, F: Future<Output = Result<T, E>>> Whole<T, F> {
+    const CALLS: &'static Calls =
+        &Calls { poll: Self::poll, give_up: Self::give_up, destroy: Self::destroy };
+
+    unsafe fn poll(this: NonNull<Header>, cx: &mut Context<'_>, error: NonNull<()>) -> Poll<()> {
+        // SAFETY: the caller's promises. The future is pinned (rule 1) and is ours alone (rule 2).
+        let (front, mut slot, error) = unsafe {
+            let Whole { front, future } = this.cast::<Self>().as_ref();
+            (front, Pin::new_unchecked(&mut *future.get()), error.cast::<Option<E>>().as_mut())
+        };
+        let future = slot.as_mut().as_pin_mut().expect("an ended child is not polled");
+        let span = Span::peek(&front.header.span);
+        span.in_scope(|| future.poll(cx)).map(|result| {
+            match result {
+                Ok(value) => front.outcome.set(Some(Ok(value))),
+                Err(own) => *error = Some(own),
             }
-            drop(wait.take());
-            let outcome =
-                status.outcome.take().expect("a task was polled after it had yielded its outcome");
-            // If the one who waits is cancelled too, this is how it is told.
-            return Poll::Ready(outcome.map_err(|own| core.check().err().unwrap_or(own)));
-        }
-        if wait.is_none() {
-            core.assert_current();
-            ready!(core.admit(cx))?;
-            // With a waker of ours, a cancellation can wake the waiter with no leaf between them.
-            if let Some(waiter) = core.recognise(cx.waker()) {
-                status.joiner.set(waiter);
-                core.tree(|tree| tree[core.node()].awaits_task = true);
-                return Poll::Pending;
-            }
-        }
-        let polled = Wait::poll_cancelled(wait, "join", cx);
-        match polled {
-            Poll::Ready(_) => *wait = None,
-            Poll::Pending => {
-                status.joiner.set(wait.as_ref().map(Wait::reference).unwrap_or_default())
-            }
-        }
-        polled.map(Err)
+            slot.set(None);
+        })
+    }
+
+    unsafe fn give_up(this: NonNull<Header>, instead: Cancelled) {
+        // SAFETY: as in `poll`.
+        let (front, mut slot) = unsafe {
+            let Whole { front, future } = this.cast::<Self>().as_ref();
+            (front, Pin::new_unchecked(&mut *future.get()))
+        };
+        front.outcome.set(front.outcome.take().or(Some(Err(instead))));
+        slot.set(None);
+    }
+
+    unsafe fn destroy(this: NonNull<Header>, recycler: &Recycler) {
+        // SAFETY: `spawn` took this room for this type, and the last hold is going.
+        let _free = OnDrop(|| unsafe { recycler.give(this.cast::<Self>()) });
+        // SAFETY: nothing else points to it, and what it borrows is alive (rule 3).
+        unsafe { this.cast::<Self>().drop_in_place() };
     }
 }
 
-impl<T> fmt::Debug for Task<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Task").field("finished", &self.is_finished()).finish_non_exhaustive()
+/// A share in a child's allocation. Dropping the last can run user code.
+struct Hold<'s> {
+    header: NonNull<Header>,
+    roster: &'s Roster,
+}
+
+impl Hold<'_> {
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: rule 1.
+        unsafe { self.header.as_ref() }
+    }
+}
+
+impl Drop for Hold<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let Header { calls, holds, .. } = self.header();
+        if holds.replace(holds.get() - 1) == 1 {
+            // SAFETY: these are its own calls, and this was the last hold.
+            unsafe { (calls.destroy)(self.header, &self.roster.region.core.recycler) };
+        }
+    }
+}
+
+/// Makes `future` a child that has not started.
+#[inline(always)]
+pub(super) fn spawn<'s, T: 's, E>(
+    roster: &'s Roster,
+    future: impl Future<Output = Result<T, E>> + 's,
+    is_background: bool,
+) -> (Child<'s, E>, Claim<'s, T>) {
+    #[inline(always)]
+    fn calls<T, E, F: Future<Output = Result<T, E>>>(_: NonNull<Whole<T, F>>) -> &'static Calls {
+        Whole::<T, F>::CALLS
+    }
+    let whole = roster.region.core.recycler.take();
+    let header = Header {
+        calls: calls(whole),
+        holds: Cell::new(2),
+        is_background,
+        was_refused: Cell::new(false),
+        node: Cell::new(None),
+        joiner: Cell::default(),
+        span: Cell::new(Span::none()),
+    };
+    let front = WithOutcome { header, outcome: Cell::new(None) };
+    // SAFETY: the room is for this type, and is ours.
+    unsafe { whole.write(Whole { front, future: UnsafeCell::new(Some(future)) }) };
+    let hold = || Hold { header: whole.cast(), roster };
+    (Child(hold(), PhantomData), Claim(hold(), PhantomData))
+}
+
+/// The scope's hold, for a child that fails with an `E`.
+pub(super) struct Child<'s, E>(Hold<'s>, PhantomData<fn(E) -> E>);
+
+impl<'s, E> Child<'s, E> {
+    #[inline(always)]
+    pub(super) fn header(&self) -> &Header {
+        self.0.header()
+    }
+
+    /// Leaves the hold in a new task's node.
+    #[inline(always)]
+    pub(super) fn seat(self, task: NodeId) {
+        self.header().node.set(Some(task));
+        task.child().set(ManuallyDrop::new(self).0.header.as_ptr().cast());
+    }
+
+    /// The hold in a task's node, which stays there unless it is [taken](Seated::take).
+    ///
+    /// # Safety
+    /// `task` must be a task of `roster`'s scope, whose error type is `E`. The caller must be that
+    /// scope's `Runner`, and must have no other [`Seated`] of this task.
+    #[inline(always)]
+    pub(super) unsafe fn of(task: NodeId, roster: &'s Roster) -> Seated<'s, E> {
+        let header = NonNull::new(task.child().get().cast()).expect("a task has a child");
+        Seated { child: ManuallyDrop::new(Child(Hold { header, roster }, PhantomData)), task }
+    }
+
+    /// Drops the future if that has not ended, and makes `instead` the outcome if there is none.
+    pub(super) fn give_up(&mut self, instead: Cancelled) {
+        // SAFETY: these are its own calls, and this is the scope's hold (rule 2).
+        unsafe { (self.header().calls.give_up)(self.0.header, instead) }
+    }
+}
+
+/// A [`Child`] that is still in its node.
+pub(super) struct Seated<'s, E> {
+    child: ManuallyDrop<Child<'s, E>>,
+    task: NodeId,
+}
+
+impl<'s, E> Seated<'s, E> {
+    /// Polls the future, and drops it if it ends. Its value is kept for the task.
+    #[inline(always)]
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>, error: &mut Option<E>) -> Poll<()> {
+        let hold = &self.child.0;
+        // SAFETY: these are its own calls, which take this `E`, and this is the scope's hold.
+        unsafe { (hold.header().calls.poll)(hold.header, cx, NonNull::from(error).cast()) }
+    }
+
+    /// As [`Child::give_up`].
+    pub(super) fn give_up(&mut self, instead: Cancelled) {
+        self.child.give_up(instead);
+    }
+
+    #[inline(always)]
+    pub(super) fn take(self) -> Child<'s, E> {
+        self.task.child().set(ptr::null_mut());
+        ManuallyDrop::into_inner(self.child)
+    }
+}
+
+/// The task's hold, for a child whose value is a `T`.
+pub(super) struct Claim<'s, T>(Hold<'s>, PhantomData<fn(T) -> T>);
+
+impl<'s, T> Claim<'s, T> {
+    #[inline(always)]
+    pub(super) fn header(&self) -> &Header {
+        self.0.header()
+    }
+
+    #[inline(always)]
+    pub(super) fn roster(&self) -> &'s Roster {
+        self.0.roster
+    }
+
+    #[inline(always)]
+    pub(super) fn take_outcome(&self) -> Option<Result<T, Cancelled>> {
+        // SAFETY: a `Whole` of this `T` begins with one (rule 1).
+        unsafe { self.0.header.cast::<WithOutcome<T>>().as_ref() }.outcome.take()
     }
 }

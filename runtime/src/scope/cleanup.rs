@@ -26,7 +26,7 @@ pub async fn shield<T, E: From<Cancelled>>(
     grace: Duration,
     future: impl Future<Output = Result<T, E>>,
 ) -> Result<T, E> {
-    let result = Bounded::new(name, Limit::Shield, grace, future)
+    let result = Bounded::new(name, Limit::Shield, grace.into(), future)
         .await
         .unwrap_or_else(|overrun| Err(overrun.into()));
     if result.is_err() {
@@ -63,7 +63,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     pub fn own<T: 'env>(&'s self, value: T) -> &'s T {
         let value = Rc::new(value);
         let address = Rc::as_ptr(&value);
-        self.cleanup.borrow_mut().owned.push(value);
+        self.cleanup(|cleanup| cleanup.owned.push(value));
         // SAFETY: only the scope's `Runner` drops the `Rc`, after the body, the children, their
         // results and the deferred futures; if it is forgotten, the `Rc` is leaked. The body works
         // for any `'s`, so nothing else can hold a `&'s`: not the scope's result, error or policy,
@@ -86,12 +86,14 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     ) {
         let region = &self.roster.region;
         if self.roster.phase.get() == Phase::Closed {
-            return region.core.report(ReportKind::SkippedCleanup, region.id, Some(name), None);
+            return region.core.report(ReportKind::SkippedCleanup, region.node, Some(name), None);
         }
-        self.cleanup.borrow_mut().deferred.push(Deferred {
-            name,
-            grace,
-            future: Box::pin(cleanup),
-        });
+        let deferred = Deferred { name, grace, future: Box::pin(cleanup) };
+        self.cleanup(|cleanup| cleanup.deferred.push(deferred));
+    }
+
+    /// Works on what is to be cleaned up. `work` must not run user code.
+    pub(super) fn cleanup<T>(&self, work: impl FnOnce(&mut Cleanup<'s, 'env, E>) -> T) -> T {
+        work(self.cleanup.borrow_mut().get_or_insert_default())
     }
 }

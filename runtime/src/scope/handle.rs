@@ -62,7 +62,7 @@ impl CancelHandle {
 
     /// Reaches `region` until the guard is dropped. Fails if the handle is cancelled already.
     pub(super) fn attach(&self, region: &Region) -> Result<impl Sized + use<'_>, Reason> {
-        let target = (region.core.mailroom().inbox().clone(), region.reference());
+        let target = (region.core.mailroom().inbox().clone(), region.node.reference());
         let mut state = lock(&self.0);
         state.reason.map_or(Ok(()), Err)?;
         let key = state.scopes.insert(target);

@@ -10,25 +10,24 @@ mod region;
 mod roster;
 mod run;
 mod spawner;
+mod task;
 mod teardown;
 
 pub(crate) use bounded::{Bounded, Limit};
 pub use builder::{ScopeBuilder, scope};
-pub use child::Task;
 pub use cleanup::shield;
 pub use handle::CancelHandle;
 pub use spawner::Spawner;
+pub use task::Task;
 
 use crate::buf::Pool;
-use crate::error::{Cancelled, Panic};
+use crate::error::Cancelled;
 use crate::memory::Share;
 use crate::span::Span;
 use crate::task::cancellable;
-use crate::tree::{Extra, Kind, NodeId};
-use child::{Child, Runnable};
+use child::Child;
 use cleanup::Cleanup;
-use roster::{Role, Roster};
-use slab::Slab;
+use roster::Roster;
 use std::cell::{OnceCell, RefCell};
 use std::fmt;
 use std::marker::PhantomData;
@@ -42,18 +41,11 @@ use std::rc::Rc;
 pub struct Scope<'s, 'env: 's, E> {
     host: spawner::Host,
     roster: Roster,
-    // These two borrow the scope itself, which the compiler allows only if they have no
-    // destructor. The `Runner` empties them.
-    children: ManuallyDrop<RefCell<Slab<Slot<'s, E>>>>,
-    cleanup: ManuallyDrop<RefCell<Cleanup<'s, 'env, E>>>,
+    // This borrows the scope itself, which the compiler allows only if it has no destructor. The
+    // `Runner` empties it.
+    cleanup: ManuallyDrop<RefCell<Option<Box<Cleanup<'s, 'env, E>>>>>,
     pool: OnceCell<Rc<Share>>,
-    invariant: PhantomData<(&'s mut &'s (), &'env mut &'env ())>,
-}
-
-struct Slot<'s, E> {
-    child: Rc<dyn Runnable<E> + 's>,
-    role: Role,
-    span: Span,
+    invariant: PhantomData<(&'s mut &'s (), &'env mut &'env (), fn(E) -> E)>,
 }
 
 impl<'s, 'env, E> Scope<'s, 'env, E> {
@@ -63,6 +55,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     /// Children run only while the scope's own future is polled. Under a
     /// [`limit`](ScopeBuilder::limit), further children queue unpolled. Once the scope is cancelled
     /// or joining, `child` is dropped unpolled and the task yields [`Cancelled`].
+    #[inline]
     pub fn spawn<T: 's>(
         &'s self,
         name: &'static str,
@@ -93,42 +86,23 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         self.start(name, child, true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn start<T: 's>(
         &'s self,
         name: &'static str,
         future: impl Future<Output = Result<T, E>> + 's,
         background: bool,
     ) -> Task<'s, T> {
-        let child = Child::new(future);
-        match self.roster.enrol(name, background) {
-            Ok((node, role)) => {
-                child.started(node);
-                // The child is counted by now, so it is seated even if a subscriber panics.
-                let Roster { region, span: parent, .. } = &self.roster;
-                let seat = |span| self.seat(node, Slot { child: child.clone(), role, span });
-                match Panic::catch(|| Span::new(&region.core, node, Some(parent))) {
-                    Ok(span) => seat(span),
-                    Err(panic) => {
-                        seat(Span::none());
-                        panic.resume()
-                    }
-                }
+        let Roster { region, span, .. } = &self.roster;
+        let (child, claim) = child::spawn(&self.roster, future, background);
+        match self.roster.check_open() {
+            Ok(()) => {
+                let task = self.roster.enrol(name, child);
+                claim.header().span.set(Span::new(&region.core, task, Some(span)));
             }
-            Err(refused) => {
-                child.finish(Some(refused));
-                child.drop_future();
-            }
+            Err(refused) => refuse(child, refused),
         }
-        Task::new(&self.roster, child)
-    }
-
-    /// Keeps a child that has been enrolled as `node`, and starts it.
-    #[inline]
-    fn seat(&self, node: NodeId, slot: Slot<'s, E>) {
-        let role = slot.role;
-        let key = self.children.borrow_mut().insert(slot);
-        self.roster.launch(node, key, role);
+        Task::new(claim)
     }
 
     /// Waits until a child spawned now would run at once under the [`limit`](ScopeBuilder::limit).
@@ -151,26 +125,19 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     pub fn pool(&'s self) -> Pool<'s> {
         let share =
             self.pool.get_or_init(|| self.open_share(self.enclosing_share(), usize::MAX, 0));
-        Pool { share, owner: self.roster.region.reference() }
+        Pool { share, owner: self.roster.region.node.reference() }
     }
 
     fn enclosing_share(&self) -> Option<Rc<Share>> {
-        let region = &self.roster.region;
-        region.core.tree(|tree| {
-            let mut shares =
-                tree.ancestry(region.id).filter_map(|node| node.extra.as_ref()?.pool.upgrade());
-            shares.find(|share| share.is_bounded())
-        })
+        let above = self.roster.region.node.ancestry();
+        let mut shares = above.filter_map(|node| node.extra(|extra| extra.pool.upgrade())?);
+        shares.find(|share| share.is_bounded())
     }
 
     fn open_share(&self, parent: Option<Rc<Share>>, limit: usize, reserved: usize) -> Rc<Share> {
         let region = &self.roster.region;
         let share = Share::open(&region.core.arena, parent, limit, reserved);
-        region.core.tree(|tree| {
-            debug_assert_eq!(tree[region.id].kind, Kind::Scope);
-            tree[region.id].extra.get_or_insert_with(Box::<Extra>::default).pool =
-                Rc::downgrade(&share);
-        });
+        region.node.add_extra(|extra| extra.pool = Rc::downgrade(&share));
         share
     }
 
@@ -190,8 +157,16 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     }
 }
 
+#[cold]
+fn refuse<E>(mut child: Child<'_, E>, why: Cancelled) {
+    child.header().was_refused.set(true);
+    child.give_up(why);
+}
+
 impl<E> fmt::Debug for Scope<'_, '_, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope").field("name", &self.roster.region.name()).finish_non_exhaustive()
+        f.debug_struct("Scope")
+            .field("name", &self.roster.region.node.name.get())
+            .finish_non_exhaustive()
     }
 }

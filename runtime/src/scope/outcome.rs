@@ -3,6 +3,7 @@
 use super::run::Runner;
 use crate::error::{Failure, Fault, Panic, Reason, ScopeError};
 use crate::report::ReportKind;
+use crate::tree::NodeId;
 use std::ops::ControlFlow;
 
 impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E, P> {
@@ -11,9 +12,7 @@ impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E,
         match Panic::catch(|| (self.policy)(failure)) {
             Ok(ControlFlow::Continue(())) => {}
             Ok(ControlFlow::Break(failure)) => self.escalate(failure),
-            Err(panic) => {
-                self.escalate(Failure::new(self.scope.roster.region.name(), Fault::Panic(panic)))
-            }
+            Err(panic) => self.escalate(Failure::new(self.node().name.get(), Fault::Panic(panic))),
         }
     }
 }
@@ -21,10 +20,8 @@ impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E,
 impl<T, E, P> Runner<'_, '_, T, E, P> {
     #[cold]
     pub(super) fn escalate(&mut self, failure: Failure<E>) {
-        let id = self.id();
-        let (cut, first) =
-            self.core().tree(|tree| (tree[id].cut, tree.cancel(id, Reason::Failure)));
-        self.failed_first |= first;
+        let cut = self.node().cut.get();
+        self.failed_first |= self.core().tree(|tree| tree.cancel(self.node(), Reason::Failure));
         let causes = self.causes.get_or_insert_default();
         causes.cancelled_first |= cut && causes.failures.is_empty();
         causes.failures.push(failure);
@@ -34,7 +31,7 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
     /// alone, the scope goes on, and must not pile these up.
     #[cold]
     pub(super) fn keep_apart(&mut self, name: &'static str, error: E) {
-        if self.scope.roster.region.cancelled().is_some() {
+        if self.node().is_cancelled() {
             self.causes
                 .get_or_insert_default()
                 .after_cancel
@@ -43,11 +40,10 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
     }
 
     /// The scope's result (G6, G7).
-    #[inline]
+    #[inline(always)]
     pub(super) fn conclude(&mut self) -> Result<T, ScopeError<E>> {
-        let id = self.id();
         self.scope.roster.region.finish();
-        let cut = self.core().peek(|tree| tree[id].cut);
+        let cut = self.node().cut.get();
         let failed = self
             .causes
             .as_ref()
@@ -60,7 +56,7 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
 
     #[cold]
     fn error(&mut self, cut: bool) -> ScopeError<E> {
-        let (core, id) = (self.core(), self.id());
+        let (core, node) = (self.core(), self.node());
         let mut causes = self.causes.take().unwrap_or_default();
         if causes
             .failures
@@ -68,7 +64,7 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
             .chain(&causes.cleanup)
             .any(|failure| matches!(failure.fault(), Fault::Panic(_)))
         {
-            core.tree(|tree| tree.count_error(id, "panic", causes.failures.len()));
+            core.tree(|tree| tree.count_error(node, "panic", causes.failures.len()));
             let mut first = None;
             for failure in causes.failures.into_iter().chain(causes.cleanup) {
                 let name = failure.task();
@@ -81,13 +77,13 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
         }
         let failed = !causes.failures.is_empty();
         if !self.failed_first && (cut || failed) {
-            causes.cancelled = self.scope.roster.region.cancelled();
+            causes.cancelled = node.cancelled();
         }
         if failed {
-            core.tree(|tree| tree[id].parent.into_iter().for_each(|parent| tree.blame(parent)));
+            node.parent.get().into_iter().for_each(NodeId::blame);
         }
         let error = ScopeError(causes);
-        core.tree(|tree| tree.count_error(id, error.label(), error.failures().len()));
+        core.tree(|tree| tree.count_error(node, error.label(), error.failures().len()));
         error
     }
 
@@ -98,6 +94,6 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
             Fault::Error(_) => (ReportKind::LostError, None),
             Fault::Overrun(_) => return,
         };
-        self.core().report(kind, self.id(), Some(name), detail);
+        self.core().report(kind, self.node(), Some(name), detail);
     }
 }

@@ -1,20 +1,17 @@
 //! The node of a scope or a timeout, from its opening to its join.
 
 use crate::context::Core;
-use crate::driver::Tick;
+use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Reason};
-use crate::tree::{Count, Kind, NodeId, NodeRef};
-use std::cell::Cell;
+use crate::tree::{Count, Kind, NodeId, Tree};
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 /// Owns a node. When it is dropped, what still lives beneath passes to the parent, and is
 /// cancelled first unless the region was [finished](Self::finish).
 pub(super) struct Region {
     pub(super) core: Rc<Core>,
-    pub(super) id: NodeId,
-    finished: Cell<bool>,
+    pub(super) node: NodeId,
 }
 
 impl Region {
@@ -26,35 +23,19 @@ impl Region {
         name: &'static str,
         deadline: Tick,
     ) -> Result<Region, Cancelled> {
-        let id = core.tree(|tree| {
-            if tree.is_too_deep(core.node(), kind) {
-                return Err(Cancelled::new(Reason::Nesting, name));
-            }
-            let id = tree.insert(core.node(), kind, name);
-            tree.set_deadline(id, deadline);
-            Ok(id)
-        })?;
-        Ok(Region { core, id, finished: Cell::new(false) })
-    }
-
-    pub(super) fn name(&self) -> &'static str {
-        self.core.peek(|tree| tree[self.id].name)
-    }
-
-    #[inline]
-    pub(super) fn reference(&self) -> NodeRef {
-        self.core.peek(|tree| tree.reference(self.id))
-    }
-
-    #[inline]
-    pub(super) fn cancelled(&self) -> Option<Cancelled> {
-        self.core.peek(|tree| tree[self.id].cancelled())
+        if Tree::is_too_deep(core.node(), kind) {
+            return Err(Cancelled::new(Reason::Nesting, name));
+        }
+        let node = core.tree.insert(core.node(), kind, name);
+        core.tree.set_deadline(node, deadline);
+        node.held.set(true);
+        Ok(Region { core, node })
     }
 
     /// Waits until all that was stopped beneath it has ended (G1).
     #[inline(always)]
     pub(super) fn poll_join(&self, cx: &Context<'_>) -> Poll<()> {
-        if self.core.tree(|tree| tree.is_settled(self.id)) {
+        if !self.node.has_children() || self.core.tree(|tree| tree.settle(self.node)) {
             Poll::Ready(())
         } else {
             self.park(cx)
@@ -64,35 +45,33 @@ impl Region {
     fn park(&self, cx: &Context<'_>) -> Poll<()> {
         self.core.assert_current();
         let notify = self.core.notify(cx.waker());
-        self.core.tree(|tree| {
-            tree[self.id].woken = false;
-            tree.park_scope(self.id, notify);
-        });
+        self.node.woken.set(false);
+        self.core.tree(|tree| tree.park_scope(self.node, notify));
         Poll::Pending
     }
 
     /// Says that it ended normally, so that futures which live on keep their operations.
     #[inline]
     pub(super) fn finish(&self) {
-        self.finished.set(true);
+        self.node.held.set(false);
     }
 
     #[inline]
     pub(super) fn is_finished(&self) -> bool {
-        self.finished.get()
+        !self.node.held.get()
     }
 }
 
 impl Drop for Region {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.core.tree(|tree| {
-            if !self.finished.get() {
-                tree.count(self.id, Count::DroppedScope);
-                tree.abandon(self.id);
-            }
-            tree.remove(self.id);
-        });
+        let (tree, node) = (&self.core.tree, self.node);
+        if !self.is_finished() {
+            tree.count(node, Count::DroppedScope);
+            tree.abandon(node);
+        }
+        tree.remove(node);
+        self.core.flush();
     }
 }
 
@@ -101,10 +80,10 @@ impl Drop for Region {
 pub(super) fn deadline(
     core: &Core,
     name: &'static str,
-    budget: Duration,
+    budget: Nanos,
     at: Tick,
 ) -> Result<Tick, Cancelled> {
-    if budget == Duration::MAX && at == Tick::NEVER {
+    if budget == Nanos::MAX && at == Tick::NEVER {
         return Ok(Tick::NEVER);
     }
     let now = core.clock.now();

@@ -1,17 +1,23 @@
 //! Polling a scope's body and its children.
 
 use super::Scope;
-use super::roster::{Phase, Role};
+use super::child::{Child, Seated};
+use super::roster::{Phase, Roster};
 use crate::context::Core;
 use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason};
-use crate::tree::{NodeId, NodeRef, Run};
-use std::mem;
+use crate::span::Span;
+use crate::tree::{NodeId, Run, Work};
 use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-/// How a future ended: with its output, dropped for a cancellation, or in a panic.
-type Ending<T> = Result<Option<T>, Panic>;
+/// How a future ended.
+enum Ending {
+    Returned,
+    /// It is to be dropped for a cancellation.
+    Condemned,
+    Panicked(Panic),
+}
 
 /// The part of a scope that only its own future touches. It alone polls and drops children (G12).
 ///
@@ -26,13 +32,14 @@ pub(super) struct Runner<'s, 'env, T, E, P> {
 }
 
 impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s, 'env, T, E, P> {
-    #[inline]
+    /// The only runner of `scope`.
+    #[inline(always)]
     pub(super) fn new(scope: &'s Scope<'s, 'env, E>, policy: P) -> Self {
         Runner { scope, policy, value: None, causes: None, failed_first: false }
     }
 
     /// Runs each ready child once, and the body if it is ready, until all have ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll<B>(
         &mut self,
         mut body: Pin<&mut Option<B>>,
@@ -41,21 +48,20 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     where
         B: Future<Output = Option<Result<T, E>>>,
     {
-        let (core, id, roster) = (self.core(), self.id(), &self.scope.roster);
+        let (core, node, roster) = (self.core(), self.node(), self.roster());
         core.assert_current();
-        core.tree(|tree| tree[id].run = Run::Polling);
+        node.run.set(Run::Polling);
         let mut yielded = false;
         if roster.phase.get() == Phase::Fresh {
             roster.phase.set(Phase::Body);
             self.poll_body(body.as_mut());
-            yielded = body.is_some() && core.peek(|tree| tree[id].woken);
+            yielded = body.is_some() && node.woken.get();
         }
         // Children go before the body, so that it finds them finished where they can be.
-        let mut next = core.tree(|tree| tree.begin_pass(id));
-        while let Some(task) = next {
-            next = self.poll_child(task);
+        if let Some(first) = node.begin_pass() {
+            self.pass(first);
         }
-        if !yielded && core.tree(|tree| mem::take(&mut tree[id].woken)) && body.is_some() {
+        if !yielded && node.woken.replace(false) && body.is_some() {
             self.poll_body(body.as_mut());
         }
         if body.is_none() && roster.len() == 0 {
@@ -63,7 +69,8 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             return Poll::Ready(());
         }
         let notify = core.notify(cx.waker());
-        if core.tree(|tree| (tree.park_scope(id, notify), tree[id].cause.is_some()).1) {
+        core.tree(|tree| tree.park_scope(node, notify));
+        if node.is_cancelled() {
             core.note_inner_join();
         }
         Poll::Pending
@@ -74,136 +81,156 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         &mut self,
         mut body: Pin<&mut Option<B>>,
     ) {
-        let (core, id, roster) = (self.core(), self.id(), &self.scope.roster);
-        let Poll::Ready(ending) =
-            poll_node(core, id, core.tree(|tree| tree.begin_poll(id)), |cx| {
-                let body = body.as_mut().as_pin_mut().expect("the body has not ended");
-                let polled = roster.span.in_scope(|| body.poll(cx));
-                // Innermost first: a cancelled body is not dropped while it has children (G8).
-                if polled.is_pending() && roster.len() > 0 {
-                    core.note_inner_join();
+        let (core, node, roster) = (self.core(), self.node(), self.roster());
+        let mut error = None;
+        let polled = poll_node(core, node, |cx| {
+            let future = body.as_mut().as_pin_mut().expect("the body has not ended");
+            match roster.span.in_scope(|| future.poll(cx)) {
+                Poll::Ready(Some(Ok(value))) => self.value = Some(value),
+                Poll::Ready(result) => error = result.and_then(Result::err),
+                Poll::Pending => {
+                    // Innermost first: a cancelled body is not dropped while it has children (G8).
+                    if roster.len() > 0 {
+                        core.note_inner_join();
+                    }
+                    return Poll::Pending;
                 }
-                polled
-            })
-        else {
-            return;
-        };
+            }
+            Poll::Ready(())
+        });
+        let Poll::Ready(ending) = polled else { return };
         let dropped = Panic::catch(|| body.set(None));
         roster.phase.set(Phase::Children);
-        let (name, told) = core.peek(|tree| (tree[id].name, tree[id].was_told()));
-        match ending.map(Option::flatten) {
-            Ok(Some(Ok(value))) => self.value = Some(value),
-            Ok(Some(Err(error))) if told => self.keep_apart(name, error),
-            Ok(Some(Err(error))) => self.escalate(Failure::new(name, Fault::Error(error))),
-            Ok(None) => {}
-            Err(panic) => self.escalate(Failure::new(name, Fault::Panic(panic))),
+        if !matches!((&ending, &error, &dropped), (Ending::Returned, None, Ok(()))) {
+            self.body_failed(error, [ending.panic(), dropped.err()]);
         }
-        if let Err(panic) = dropped {
+        roster.move_up();
+    }
+
+    #[cold]
+    fn body_failed(&mut self, error: Option<E>, panics: [Option<Panic>; 2]) {
+        let (name, told) = (self.node().name.get(), self.node().was_told());
+        match error {
+            Some(error) if told => self.keep_apart(name, error),
+            Some(error) => self.escalate(Failure::new(name, Fault::Error(error))),
+            None => {}
+        }
+        for panic in panics.into_iter().flatten() {
             self.escalate(Failure::new(name, Fault::Panic(panic)));
         }
-        roster.dismiss_background();
     }
 
-    /// Polls one task of a pass, and returns the next.
-    #[inline(always)]
-    fn poll_child(&mut self, task: NodeId) -> Option<NodeId> {
-        let core = self.core();
-        let (next, begun, key, queued) = core.tree(|tree| {
-            (
-                tree.begin_task(task),
-                tree.begin_poll(task),
-                tree[task].key as usize,
-                tree[task].queued,
-            )
-        });
-        let polled = if queued {
-            core.tree(|tree| tree.cut(task)).map_or(Poll::Pending, |_| Poll::Ready(Ok(None)))
-        } else {
-            // Cloned, because the child may spawn.
-            let children = self.scope.children.borrow();
-            let (child, span) = (children[key].child.clone(), children[key].span.clone());
-            drop(children);
-            poll_node(core, task, begun, |cx| span.in_scope(|| child.poll(cx)))
-        };
-        match polled {
-            Poll::Pending => core.tree(|tree| tree.park_task(task)),
-            Poll::Ready(ending) => self.end_child(task, key, ending),
-        }
-        next
-    }
-
+    /// Polls each task of a ready list.
     #[inline(never)]
-    fn end_child(&mut self, task: NodeId, key: usize, ending: Ending<Result<(), E>>) {
-        let (core, id, roster) = (self.core(), self.id(), &self.scope.roster);
-        let slot = self.scope.children.borrow_mut().remove(key);
-        let dropped = Panic::catch(|| slot.child.drop_future());
-        let succeeded = matches!(ending, Ok(Some(Ok(()))));
-        let (name, told, withdrawn) = core.tree(|tree| {
-            let node = &tree[task];
-            let facts =
-                (node.name, node.was_told(), node.cause.is_some() && tree[id].cause.is_none());
-            let instead =
-                || node.cancelled().unwrap_or(Cancelled::new(Reason::Failure, tree[id].name));
-            let joiner = slot.child.finish((!succeeded).then(instead));
-            tree.remove(task);
-            tree.wake_ref(joiner);
-            facts
-        });
-        roster.discharge(slot.role, withdrawn);
-        match ending {
-            Ok(Some(Err(error))) if told => self.keep_apart(name, error),
-            Ok(Some(Err(error))) => self.supervise(Failure::new(name, Fault::Error(error))),
-            Ok(_) => {}
-            Err(panic) => self.supervise(Failure::new(name, Fault::Panic(panic))),
+    fn pass(&mut self, first: NodeId) {
+        let (core, mut next, mut error) = (self.core(), Some(first), None);
+        while let Some(task) = next {
+            next = task.begin_task();
+            // SAFETY: a scope's ready list holds only its own tasks, and only this removes them.
+            let mut child = unsafe { Child::of(task, self.roster()) };
+            let polled = match task.work.get() {
+                Work::Queued => {
+                    task.check().map_or(Poll::Ready(Ending::Condemned), |()| Poll::Pending)
+                }
+                _ => poll_node(core, task, |cx| child.poll(cx, &mut error)),
+            };
+            match polled {
+                Poll::Pending => core.tree(|tree| tree.park_task(task)),
+                Poll::Ready(Ending::Returned) if error.is_none() => self.end_child(task, child),
+                Poll::Ready(ending) => self.end_failed_child(task, child, error.take(), ending),
+            }
         }
+    }
+
+    #[inline(always)]
+    fn end_child(&mut self, task: NodeId, child: Seated<'s, E>) {
+        let (name, child) = (task.name.get(), child.take());
+        self.roster().discharge(task, &child);
+        self.let_go(name, child);
+    }
+
+    #[cold]
+    fn end_failed_child(
+        &mut self,
+        task: NodeId,
+        mut child: Seated<'s, E>,
+        error: Option<E>,
+        ending: Ending,
+    ) {
+        let name = task.name.get();
+        let failed = Cancelled::new(Reason::Failure, self.node().name.get());
+        let dropped = Panic::catch(|| child.give_up(task.cancelled().unwrap_or(failed)));
+        let (told, child) = (task.was_told(), child.take());
+        self.roster().discharge(task, &child);
+        match error {
+            Some(error) if told => self.keep_apart(name, error),
+            Some(error) => self.supervise(Failure::new(name, Fault::Error(error))),
+            None => {}
+        }
+        for panic in [ending.panic(), dropped.err()].into_iter().flatten() {
+            self.supervise(Failure::new(name, Fault::Panic(panic)));
+        }
+        self.let_go(name, child);
+    }
+
+    /// Drops a child that has been discharged, and with it its value if its task is gone.
+    #[inline(always)]
+    fn let_go(&mut self, name: &'static str, child: Child<'s, E>) {
+        let dropped = Panic::catch(|| {
+            child.header().span.set(Span::none());
+            drop(child);
+        });
         if let Err(panic) = dropped {
             self.supervise(Failure::new(name, Fault::Panic(panic)));
         }
-        // This drops the child's value, if its task is gone.
-        if let Err(panic) = Panic::catch(|| drop(slot)) {
-            self.supervise(Failure::new(name, Fault::Panic(panic)));
-        }
-        while let Some(queued) = roster.promote() {
-            let key = core.tree(|tree| (tree.promote(queued), tree[queued].key as usize).1);
-            self.scope.children.borrow_mut()[key].role = Role::Running;
-        }
-        roster.dismiss_background();
-        if roster.len() == 0 && roster.region.cancelled().is_some() {
+        let (roster, node) = (self.roster(), self.node());
+        roster.move_up();
+        if node.is_cancelled() && roster.len() == 0 {
             // A cancelled body was kept for its children's sake, and is to be judged now.
-            core.tree(|tree| tree[id].woken = true);
+            node.woken.set(true);
         }
     }
 }
 
 impl<'s, T, E, P> Runner<'s, '_, T, E, P> {
-    #[inline]
+    #[inline(always)]
+    pub(super) fn roster(&self) -> &'s Roster {
+        &self.scope.roster
+    }
+
+    #[inline(always)]
     pub(super) fn core(&self) -> &'s Core {
         &self.scope.roster.region.core
     }
 
-    #[inline]
-    pub(super) fn id(&self) -> NodeId {
-        self.scope.roster.region.id
+    #[inline(always)]
+    pub(super) fn node(&self) -> NodeId {
+        self.scope.roster.region.node
+    }
+}
+
+impl Ending {
+    fn panic(self) -> Option<Panic> {
+        if let Ending::Panicked(panic) = self { Some(panic) } else { None }
     }
 }
 
 /// Polls a task or a body under its own node and waker.
 #[inline(always)]
-fn poll_node<T>(
+fn poll_node(
     core: &Core,
     node: NodeId,
-    (reference, cancelled): (NodeRef, bool),
-    poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
-) -> Poll<Ending<T>> {
-    let waker = mem::ManuallyDrop::new(core.waker(reference));
-    let cx = &mut Context::from_waker(&waker);
+    poll: impl FnOnce(&mut Context<'_>) -> Poll<()>,
+) -> Poll<Ending> {
+    let (waker, was_cancelled) = (core.waker(node), node.is_cancelled());
+    node.awaits_task.set(false);
     let polling = core.begin_poll(node, true);
-    let polled = Panic::catch(|| poll(cx));
-    let must_drop = polling.end(cancelled && matches!(polled, Ok(Poll::Pending)));
-    match polled {
-        Ok(Poll::Ready(output)) => Poll::Ready(Ok(Some(output))),
-        Ok(Poll::Pending) if must_drop => Poll::Ready(Ok(None)),
-        Ok(Poll::Pending) => Poll::Pending,
-        Err(panic) => Poll::Ready(Err(panic)),
+    match Panic::catch(|| poll(&mut Context::from_waker(&waker))) {
+        Ok(Poll::Ready(())) => Poll::Ready(Ending::Returned),
+        Ok(Poll::Pending) => match polling.end(was_cancelled) {
+            true => Poll::Ready(Ending::Condemned),
+            false => Poll::Pending,
+        },
+        Err(panic) => Poll::Ready(Ending::Panicked(panic)),
     }
 }

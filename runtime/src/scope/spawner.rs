@@ -1,12 +1,11 @@
 //! A `'static` handle to a scope, for work that outlives whoever starts it.
 
-use super::child::Child;
 use super::region::Region;
 use super::roster::Roster;
-use super::{Bounded, Limit, Scope, Slot};
+use super::{Bounded, Limit, Scope, child};
 use crate::buf::Pool;
 use crate::context::Core;
-use crate::driver::Tick;
+use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Reason};
 use crate::memory::Share;
 use crate::span::Span;
@@ -15,7 +14,6 @@ use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::time::Duration;
 use std::{fmt, ptr};
 
 type Job = Pin<Box<dyn Future<Output = ()>>>;
@@ -41,30 +39,37 @@ struct Service {
     scope: Cell<Option<(*const (), Adopt)>>,
     /// The node of what is polled from outside, or why there is none.
     annex: Cell<Result<NodeId, Cancelled>>,
+    /// What is polled from outside lives beneath this, so that the scope can end all of it.
+    region: Cell<Option<Region>>,
 }
 
 /// A scope's side of its [`Spawner`]s.
 #[derive(Default)]
-pub(super) struct Host {
-    spawner: OnceCell<Spawner>,
-    /// What is polled from outside lives beneath this, so that the scope can end all of it.
-    annex: Cell<Option<Region>>,
-}
+pub(super) struct Host(OnceCell<Spawner>);
 
 impl Host {
+    #[inline(always)]
+    pub(super) fn has_spawner(&self) -> bool {
+        self.0.get().is_some()
+    }
+
     /// Cuts the spawners off, and cancels what runs through them. Returns whether there are any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn close(&self) -> bool {
-        let Some(Spawner(service)) = self.spawner.get() else { return false };
-        if service.scope.take().is_some() {
-            let cause = service.core.tree(|tree| tree[tree.resolve(service.owner)?].cancelled());
-            service.annex.set(Err(cause.unwrap_or(Cancelled::new(Reason::Request, service.name))));
-            if let Some(annex) = self.annex.take() {
+        self.0.get().inspect(|spawner| spawner.0.close()).is_some()
+    }
+}
+
+impl Service {
+    fn close(&self) {
+        if self.scope.take().is_some() {
+            let cause = self.core.tree(|tree| tree.resolve(self.owner)?.cancelled());
+            self.annex.set(Err(cause.unwrap_or(Cancelled::new(Reason::Request, self.name))));
+            if let Some(annex) = self.region.take() {
                 annex.finish();
-                service.core.tree(|tree| tree.abandon(annex.id));
+                self.core.tree(|tree| tree.abandon(annex.node));
             }
         }
-        true
     }
 }
 
@@ -80,24 +85,25 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     #[must_use]
     pub fn spawner(&'s self) -> Spawner {
         let open = || {
-            let Region { core, id, .. } = &self.roster.region;
-            let annex = core
-                .poll_as(*id, || Region::open(core.clone(), Kind::Timeout, "spawner", Tick::NEVER));
-            let node = annex.as_ref().map(|annex| annex.id).map_err(|&refused| refused);
+            let (core, scope) = (&self.roster.region.core, self.roster.region.node);
+            let annex = core.poll_as(scope, || {
+                Region::open(core.clone(), Kind::Timeout, "spawner", Tick::NEVER)
+            });
+            let node = annex.as_ref().map(|annex| annex.node).map_err(|&refused| refused);
             // The scope may be cancelled already.
-            node.into_iter().for_each(|node| core.tree(|tree| tree.adopt(node, *id)));
-            self.host.annex.set(annex.ok());
+            node.into_iter().for_each(|node| core.tree(|tree| tree.adopt(node, scope)));
             let Pool { share, owner } = self.pool();
             Spawner(Rc::new(Service {
                 core: core.clone(),
-                name: self.roster.region.name(),
+                name: scope.name.get(),
                 share: share.clone(),
                 owner,
                 scope: Cell::new(Some((ptr::from_ref(self).cast(), adopt::<E>))),
                 annex: Cell::new(node),
+                region: Cell::new(annex.ok()),
             }))
         };
-        self.host.spawner.get_or_init(open).clone()
+        self.host.0.get_or_init(open).clone()
     }
 }
 
@@ -120,15 +126,15 @@ unsafe fn adopt<E>(
     // was forgotten and `'env` has ended.
     let scope = unsafe { &*scope.cast::<Scope<'_, '_, E>>() };
     let Roster { region, span, .. } = &scope.roster;
-    let (node, role) = scope.roster.enrol(name, background)?;
+    scope.roster.check_open()?;
     let mut job = job.take().expect("a job is adopted once");
-    let child = Child::new(async move {
-        let span = Span::new(&region.core, node, Some(span));
+    let future = async move {
+        let span = Span::new(&region.core, region.core.node(), Some(span));
         poll_fn(|cx| span.in_scope(|| job.as_mut().poll(cx))).await;
-        Ok(())
-    });
-    scope.seat(node, Slot { child, role, span: Span::none() });
-    region.core.tree(|tree| tree.count(region.id, Count::ServiceTask));
+        Ok::<(), E>(())
+    };
+    scope.roster.enrol(name, child::spawn(&scope.roster, future, background).0);
+    region.core.tree(|tree| tree.count(region.node, Count::ServiceTask));
     Ok(())
 }
 
@@ -190,7 +196,7 @@ impl Spawner {
     ) -> impl Future<Output = Result<F::Output, Cancelled>> + use<F> {
         let (spawner, future) = (self.clone(), future.into_future());
         async move {
-            let mut bounded = pin!(Bounded::new("run", Limit::Timeout, Duration::MAX, future));
+            let mut bounded = pin!(Bounded::new("run", Limit::Timeout, Nanos::MAX, future));
             poll_fn(|cx| spawner.enter(|| bounded.as_mut().poll(cx))?).await
         }
     }

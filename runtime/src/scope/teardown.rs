@@ -1,5 +1,6 @@
 //! Emptying a scope in the order of G10: after its join, or because its future was dropped.
 
+use super::child::Child;
 use super::cleanup::Deferred;
 use super::roster::Phase;
 use super::run::Runner;
@@ -13,30 +14,35 @@ use std::pin::pin;
 use std::{mem, thread};
 
 impl<T, E, P> Runner<'_, '_, T, E, P> {
+    /// Whether anything is left to see to, once the body and the children have ended.
+    #[inline(always)]
+    pub(super) fn has_loose_ends(&self) -> bool {
+        self.node().has_children() || self.has_cleanup() || self.scope.host.has_spawner()
+    }
+
     #[inline]
     pub(super) fn has_cleanup(&self) -> bool {
-        let cleanup = self.scope.cleanup.borrow();
-        !(cleanup.deferred.is_empty() && cleanup.owned.is_empty())
+        self.scope.cleanup.borrow().is_some()
     }
 
     /// Runs the deferred futures and then drops the owned values, both last first (G10).
     pub(super) async fn clean_up(&mut self) {
-        let (core, id, scope) = (self.core(), self.id(), self.scope);
+        let (core, node, scope) = (self.core(), self.node(), self.scope);
         let region = &scope.roster.region;
-        let next_deferred = || scope.cleanup.borrow_mut().deferred.pop();
+        let next_deferred = || scope.cleanup(|cleanup| cleanup.deferred.pop());
         let running = Cell::new(None);
         let _if_dropped = OnDrop(|| {
             if let Some(name) = running.get() {
-                core.report(ReportKind::SkippedCleanup, id, Some(name), None);
+                core.report(ReportKind::SkippedCleanup, node, Some(name), None);
             }
         });
         while let Some(Deferred { name, grace, future }) = next_deferred() {
             running.set(Some(name));
-            let mut bounded = pin!(Some(Bounded::new(name, Limit::Cleanup, grace, future)));
+            let mut bounded = pin!(Some(Bounded::new(name, Limit::Cleanup, grace.into(), future)));
             let ending = poll_fn(|cx| {
                 core.assert_current();
                 let bounded = bounded.as_mut().as_pin_mut().expect("it has not ended");
-                Panic::catch(|| core.poll_task(id, || bounded.poll(cx)))?.map(Ok)
+                Panic::catch(|| core.poll_task(node, || bounded.poll(cx)))?.map(Ok)
             })
             .await;
             running.set(None);
@@ -57,13 +63,13 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
             self.causes
                 .get_or_insert_default()
                 .cleanup
-                .push(Failure::new(region.name(), Fault::Panic(panic)));
+                .push(Failure::new(region.node.name.get(), Fault::Panic(panic)));
         }
         poll_fn(|cx| region.poll_join(cx)).await;
     }
 
     fn drop_owned(&self) -> Vec<Panic> {
-        let owned = mem::take(&mut self.scope.cleanup.borrow_mut().owned);
+        let owned = self.scope.cleanup.take().unwrap_or_default().owned;
         owned.into_iter().rev().filter_map(|value| Panic::catch(|| drop(value)).err()).collect()
     }
 
@@ -71,22 +77,23 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
     /// short, since `own` relies on that order.
     #[cold]
     fn tear_down(&self) {
-        let (core, id, scope) = (self.core(), self.id(), self.scope);
+        let (core, node, scope) = (self.core(), self.node(), self.scope);
         scope.roster.phase.set(Phase::Closed);
-        let children = scope.children.take();
-        let deferred = mem::take(&mut scope.cleanup.borrow_mut().deferred);
+        let tasks: Vec<_> = scope.roster.tasks().collect();
+        // SAFETY: they are this scope's tasks, and no pass is under way while the runner is dropped.
+        let take = |&task| unsafe { Child::<E>::of(task, &scope.roster) }.take();
+        let mut children: Vec<_> = tasks.iter().rev().map(take).collect();
+        let deferred = scope.cleanup(|cleanup| mem::take(&mut cleanup.deferred));
         let skipped: Vec<_> = deferred.iter().rev().map(|deferred| deferred.name).collect();
 
         let mut panics = Vec::new();
         let mut attempt = |code: &mut dyn FnMut()| panics.extend(Panic::catch(code).err());
         attempt(&mut || scope.roster.abandon());
-        for (_, slot) in &children {
-            attempt(&mut || slot.child.drop_future());
-        }
-        let instead = Cancelled::new(Reason::Request, scope.roster.region.name());
-        children.iter().for_each(|(_, slot)| _ = slot.child.finish(Some(instead)));
-        panics.extend(Panic::catch(|| scope.roster.remove_children()).err());
-        panics.extend(children.into_iter().filter_map(|slot| Panic::catch(|| drop(slot)).err()));
+        let instead = Cancelled::new(Reason::Request, node.name.get());
+        children.iter_mut().for_each(|child| attempt(&mut || child.give_up(instead)));
+        children.iter().for_each(|child| child.header().node.set(None));
+        attempt(&mut || core.tree(|tree| tasks.iter().for_each(|&task| tree.remove(task))));
+        panics.extend(children.into_iter().filter_map(|child| Panic::catch(|| drop(child)).err()));
         panics.extend(
             deferred.into_iter().rev().filter_map(|deferred| Panic::catch(|| drop(deferred)).err()),
         );
@@ -97,11 +104,11 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
         }
         skipped
             .into_iter()
-            .for_each(|name| core.report(ReportKind::SkippedCleanup, id, Some(name), None));
+            .for_each(|name| core.report(ReportKind::SkippedCleanup, node, Some(name), None));
         let resumed = (!panics.is_empty() && !thread::panicking()).then(|| panics.remove(0));
         panics
             .iter()
-            .for_each(|panic| core.report(ReportKind::Panic, id, None, Some(panic.message())));
+            .for_each(|panic| core.report(ReportKind::Panic, node, None, Some(panic.message())));
         if let Some(panic) = resumed {
             panic.resume();
         }
@@ -111,10 +118,7 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
 impl<T, E, P> Drop for Runner<'_, '_, T, E, P> {
     #[inline]
     fn drop(&mut self) {
-        if self.scope.roster.region.is_finished() {
-            // All is empty, but has memory to give back.
-            drop((self.scope.children.take(), self.scope.cleanup.take()));
-        } else {
+        if !self.scope.roster.region.is_finished() {
             self.tear_down();
         }
     }

@@ -1,70 +1,96 @@
 //! Deadlines: setting, inheriting and firing them.
 
-use super::{Kind, NodeId, Tree, Work};
-use crate::driver::Tick;
+use super::{Kind, NodeId, NodeRef, Tree, Work};
+use crate::driver::{Nanos, Tick};
 use crate::error::Reason;
 
+/// How many restarts share one reading of the clock.
+const RESTARTS: usize = 256;
+
 impl Tree {
-    #[inline]
-    pub(crate) fn set_deadline(&mut self, id: NodeId, deadline: Tick) {
-        self[id].deadline = deadline;
-        if deadline != Tick::NEVER {
-            self.alarms.ring_by(id.index(), deadline);
+    #[inline(always)]
+    pub(crate) fn set_deadline(&self, node: NodeId, deadline: Tick) {
+        // For a later one, the alarm that is set rings in time.
+        if deadline < node.deadline.replace(deadline) {
+            self.alarms.borrow_mut().ring_by(node.reference().slot(), deadline);
         }
     }
 
-    /// The earliest deadline of a node and its ancestors (G9).
-    pub(crate) fn effective_deadline(&self, id: NodeId) -> Tick {
-        let node = &self[id];
-        let inherited =
-            || node.parent.map_or(Tick::NEVER, |parent| self.effective_deadline(parent));
-        match node.kind {
-            Kind::Shield if node.deadline == Tick::NEVER => inherited().after(node.grace()),
-            Kind::Shield => node.deadline,
-            Kind::IdleTimeout => inherited(),
-            _ => inherited().min(node.deadline),
+    /// Moves a deadline to `limit` from the core's next turn. That is never early, and spares a
+    /// busy connection a reading of the clock for every message.
+    #[inline(always)]
+    pub(crate) fn restart(&self, node: NodeRef, limit: Nanos) {
+        if self.restarts.borrow().len() == RESTARTS {
+            self.apply_restarts();
+        }
+        self.restarts.borrow_mut().push((node, limit));
+    }
+
+    /// Comes before anything that goes by the deadlines.
+    #[inline]
+    pub(crate) fn apply_restarts(&self) {
+        let mut restarts = self.restarts.borrow_mut();
+        if !restarts.is_empty() {
+            let now = self.clock.now();
+            for (node, limit) in restarts.drain(..) {
+                self.resolve(node)
+                    .into_iter()
+                    .for_each(|node| self.set_deadline(node, now.after(limit)));
+            }
         }
     }
 
     /// No deadline is earlier than this, though none need be this early.
     #[inline]
     pub(crate) fn next_alarm(&self) -> Option<Tick> {
-        self.alarms.first().map(|(at, _)| at)
+        self.alarms.borrow().first().map(|(at, _)| at)
     }
 
     /// Fires every deadline up to `now`, in order.
     #[inline]
-    pub(crate) fn fire_deadlines(&mut self, now: Tick) {
+    pub(crate) fn fire_deadlines(&self, now: Tick) {
+        self.apply_restarts();
         if self.next_alarm().is_some_and(|at| at <= now) {
             self.ring_alarms(now);
         }
     }
 
     /// Goes on past `now` to the first alarm that is true, so that stale ones do not each cost a wake.
-    fn ring_alarms(&mut self, now: Tick) {
-        while let Some((at, slot)) = self.alarms.first() {
-            let id = NodeId::from_index(slot);
-            let node = &self[id];
-            let pending = node.kind != Kind::Free
-                && node.cause.is_none()
-                && !matches!(node.work, Work::Done(_));
-            let deadline = if pending { node.deadline } else { Tick::NEVER };
+    fn ring_alarms(&self, now: Tick) {
+        let first = || self.alarms.borrow().first();
+        while let Some((at, slot)) = first() {
+            let node = self.at(slot);
+            let pending = node.kind.get() != Kind::Free
+                && !node.is_cancelled()
+                && node.work.get() != Work::Done;
+            let deadline = if pending { node.deadline.get() } else { Tick::NEVER };
             if deadline == at && at > now {
                 return;
             }
-            self.alarms.pop();
-            if deadline != at {
-                if pending {
-                    self.set_deadline(id, deadline);
+            self.alarms.borrow_mut().pop();
+            match node.kind.get() {
+                _ if deadline == Tick::NEVER => {}
+                _ if deadline != at => self.alarms.borrow_mut().ring_by(slot, deadline),
+                Kind::Wait => {
+                    node.work.set(Work::Done);
+                    self.wake(node);
                 }
-            } else if self[id].kind == Kind::Wait {
-                self[id].work = Work::Done(0);
-                self.wake(id);
-            } else if self[id].kind == Kind::Job {
-                self.give_up_on(id);
-            } else {
-                self.cancel(id, Reason::Deadline);
+                Kind::Job => self.give_up_on(node),
+                _ => _ = self.cancel(node, Reason::Deadline),
             }
+        }
+    }
+}
+
+impl NodeId {
+    /// The earliest deadline of a node and its ancestors (G9).
+    pub(crate) fn effective_deadline(self) -> Tick {
+        let inherited = || self.parent.get().map_or(Tick::NEVER, NodeId::effective_deadline);
+        match (self.kind.get(), self.deadline.get()) {
+            (Kind::Shield, Tick::NEVER) => inherited().after(self.grace()),
+            (Kind::Shield, own) => own,
+            (Kind::IdleTimeout, _) => inherited(),
+            (_, own) => inherited().min(own),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The one tree of a core: its scopes, tasks, waits and kernel operations.
 //!
-//! The tree holds no futures and runs no user code. Wakers from elsewhere that need waking or
-//! dropping are put in [`Tree::deferred`], for the caller to see to once the borrow has ended.
+//! The tree polls no futures and runs no user code. Wakers from elsewhere that need waking or
+//! dropping are [deferred](Tree::next_deferred), for the caller to see to once its work is done.
 
 mod cancel;
 mod deadline;
@@ -9,21 +9,26 @@ mod job;
 mod node;
 mod ready;
 mod record;
+mod store;
 
 pub(crate) use cancel::{PATIENCE, Verdict};
 pub(crate) use job::Stop;
-pub(crate) use node::{Extra, Kind, Node, NodeId, NodeRef, Notify, Run, Work};
+pub(crate) use node::{Kind, Node, Run, Work};
+pub(crate) use ready::Notify;
 pub(crate) use record::{Count, Probe};
+pub(crate) use store::{NodeId, NodeRef};
 
-use crate::driver::{Clock, OpId};
+use crate::driver::{Clock, Nanos, OpId};
 use crate::error::Cancelled;
 use crate::timer::Alarms;
+use node::Told;
 use record::Record;
+use slab::Slab;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::task::Waker;
-use std::{iter, mem};
+use store::Store;
 
 /// How deep scopes and timeouts may nest. Each level takes stack while it is polled.
 const MAX_DEPTH: u16 = 256;
@@ -35,201 +40,203 @@ pub(crate) enum Deferred {
 }
 
 pub(crate) struct Tree {
-    nodes: Vec<Node>,
-    free: Option<NodeId>,
-    alarms: Alarms,
+    pub(crate) root: NodeId,
+    /// The bits that make a node's reference into its waker and its [`TaskId`](crate::ids::TaskId).
+    pub(crate) core_bits: u64,
+    store: Store,
+    free: Cell<Option<NodeId>>,
+    alarms: RefCell<Alarms>,
+    /// Nodes whose deadline is a limit from the next reading of the clock.
+    restarts: RefCell<Vec<(NodeRef, Nanos)>>,
     clock: Clock,
     /// Operations for the driver to cancel at its next turn.
-    pub(crate) stops: Vec<OpId>,
-    pub(crate) deferred: VecDeque<Deferred>,
+    pub(crate) stops: RefCell<Vec<OpId>>,
+    /// The wakers from elsewhere that nodes wait with.
+    foreign: RefCell<Slab<Waker>>,
+    deferred: RefCell<VecDeque<Deferred>>,
+    pub(crate) has_deferred: Cell<bool>,
     pub(crate) record: Record,
     /// When set, a woken task joins either end of its ready list, so a seed decides the order.
-    pub(crate) shuffle: Option<Box<fastrand::Rng>>,
+    pub(crate) shuffle: OnceCell<RefCell<fastrand::Rng>>,
 }
 
 impl Tree {
     pub(crate) fn new(clock: Clock, core_bits: u64) -> Tree {
+        let store = Store::default();
+        let mut slots = store.grow();
+        // Slot 0 stays free, so that `NodeRef::default()` is nobody.
+        let root = slots.nth(1).expect("a page has room");
+        root.renew(Kind::Root, "root");
+        root.run.set(Run::Polling);
         Tree {
-            nodes: vec![Node::new(Kind::Free, "", 0), Node::new(Kind::Root, "root", 0)],
-            free: None,
-            alarms: Alarms::default(),
+            root,
+            core_bits,
+            free: Cell::new(Some(chain(slots))),
+            store,
+            alarms: RefCell::default(),
+            restarts: RefCell::default(),
             clock,
-            stops: Vec::new(),
-            deferred: VecDeque::new(),
-            record: Record { core_bits, ..Record::default() },
-            shuffle: None,
+            stops: RefCell::default(),
+            foreign: RefCell::default(),
+            deferred: RefCell::default(),
+            has_deferred: Cell::new(false),
+            record: Record::default(),
+            shuffle: OnceCell::new(),
         }
     }
 
     /// Adds an uncancelled node.
     #[inline(always)]
-    pub(crate) fn insert(&mut self, parent: NodeId, kind: Kind, name: &'static str) -> NodeId {
-        let id = self.free.unwrap_or_else(|| self.grow());
+    pub(crate) fn insert(&self, parent: NodeId, kind: Kind, name: &'static str) -> NodeId {
         let born = self.birth_time();
-        let above = &mut self[parent];
-        let depth = above.depth + u16::from(!kind.is_leaf() && kind != Kind::Task);
-        let next = above.first_child.replace(id);
-        if let Some(next) = next {
-            self[next].previous = Some(id);
+        let node = self.free.get().unwrap_or_else(|| self.grow());
+        self.free.set(node.next.get());
+        node.renew(kind, name);
+        node.born.set(born);
+        if !kind.is_leaf() {
+            node.depth.set(parent.depth.get() + u16::from(kind != Kind::Task));
         }
-        let node = &mut self.nodes[id.index() as usize];
-        self.free = node.next;
-        let new = Node {
-            parent: Some(parent),
-            next,
-            depth,
-            born,
-            ..Node::new(kind, name, node.generation)
-        };
-        // A free node owns nothing.
-        mem::forget(mem::replace(node, new));
-        id
+        link(node, parent);
+        node
     }
 
     #[cold]
-    fn grow(&mut self) -> NodeId {
-        let index = self.nodes.len() as u32;
-        assert!(
-            index <= NodeRef::MASK,
-            "one core holds at most 67 million tasks, scopes and waits"
-        );
-        self.nodes.push(Node::new(Kind::Free, "", 0));
-        NodeId::from_index(index)
+    fn grow(&self) -> NodeId {
+        chain(self.store.grow())
+    }
+
+    /// Adds an operation that a future holds. `submit` is given its slot.
+    #[inline(always)]
+    pub(crate) fn insert_op(
+        &self,
+        parent: NodeId,
+        name: &'static str,
+        submit: impl FnOnce(u32) -> OpId,
+    ) -> NodeId {
+        let node = self.insert(parent, Kind::Op, name);
+        node.set_detail(submit(node.reference().slot()).to_bits());
+        node.work.set(Work::InFlight);
+        node.held.set(true);
+        node
+    }
+
+    /// Adds a task that is not scheduled yet.
+    #[inline(always)]
+    pub(crate) fn insert_task(&self, scope: NodeId, name: &'static str) -> NodeId {
+        scope.set_detail(scope.fan_out() + 1);
+        self.insert(scope, Kind::Task, name)
     }
 
     /// A shield may go one further, so that the deepest scope can still clean up.
-    pub(crate) fn is_too_deep(&self, parent: NodeId, kind: Kind) -> bool {
-        self[parent].depth >= MAX_DEPTH + u16::from(kind == Kind::Shield)
+    #[inline(always)]
+    pub(crate) fn is_too_deep(parent: NodeId, kind: Kind) -> bool {
+        parent.depth.get() >= MAX_DEPTH + u16::from(kind == Kind::Shield)
     }
 
     /// Removes a node. Whatever still lives beneath it passes to its parent.
     #[inline(always)]
-    pub(crate) fn remove(&mut self, id: NodeId) {
-        if !self[id].is_bare() || self.record.probe.is_some() {
-            self.strip(id);
+    pub(crate) fn remove(&self, node: NodeId) {
+        if !node.is_bare() || self.record.is_probed.get() {
+            self.strip(node);
         }
-        let node = &mut self.nodes[id.index() as usize];
-        let Node { parent, previous, next, .. } = *node;
-        (node.kind, node.next) = (Kind::Free, self.free.replace(id));
-        node.generation = (node.generation + 1) & NodeRef::MASK;
-        self.close_gap(parent, previous, next);
+        unlink(node);
+        node.kind.set(Kind::Free);
+        node.reference.set(node.reference().successor());
+        node.next.set(self.free.replace(Some(node)));
     }
 
     /// Leaves a node [bare](Node::is_bare).
-    #[inline(never)]
-    fn strip(&mut self, id: NodeId) {
-        self.record_end(id);
-        let parent = self[id].parent.expect("the root is never removed");
-        while let Some(child) = self[id].first_child {
+    #[cold]
+    fn strip(&self, node: NodeId) {
+        self.record_end(node);
+        let parent = node.parent.get().expect("the root is never removed");
+        for child in node.children() {
+            // Another scope would take its future for one of its own.
+            assert!(child.kind.get() != Kind::Task, "a scope removes its tasks");
             self.adopt(child, parent);
         }
-        self.set_work(id, Work::None);
-        self.set_notify(id, Notify::NOBODY);
-        (self[id].cause, self[id].extra) = (None, None);
+        self.set_work(node, Work::None);
+        self.set_notify(node, Notify::NOBODY);
+        node.cause.set(None);
+        node.extra.set(None);
+        node.told.set(Told::No);
+        node.strikes.set(0);
+        node.busy.set(0);
     }
 
     /// Moves a node, and cancels it if its new parent is cancelled. What is stopping may only move
     /// from a parent to the grandparent, which counts it already.
     #[inline(always)]
-    pub(crate) fn adopt(&mut self, id: NodeId, parent: NodeId) {
-        let Node { parent: old, previous, next, .. } = self[id];
-        if old != Some(parent) {
-            self.close_gap(old, previous, next);
-            let next = self[parent].first_child.replace(id);
-            if let Some(next) = next {
-                self[next].previous = Some(id);
-            }
-            let node = &mut self[id];
-            (node.parent, node.previous, node.next) = (Some(parent), None, next);
+    pub(crate) fn adopt(&self, node: NodeId, parent: NodeId) {
+        if node.parent.get() != Some(parent) {
+            unlink(node);
+            link(node, parent);
         }
-        if let Some(cause) = self[parent].cause.clone() {
-            self.spread(id, &cause);
+        if parent.is_cancelled() {
+            self.inherit(node, parent);
         }
     }
 
-    /// Joins the neighbours of a node that has left.
+    /// The node in a slot that is known to be taken.
     #[inline(always)]
-    fn close_gap(
-        &mut self,
-        parent: Option<NodeId>,
-        previous: Option<NodeId>,
-        next: Option<NodeId>,
-    ) {
-        if let Some(next) = next {
-            self[next].previous = previous;
-        }
-        match (previous, parent) {
-            (Some(previous), _) => self[previous].next = next,
-            (None, Some(parent)) => self[parent].first_child = next,
-            (None, None) => {}
-        }
+    pub(crate) fn at(&self, slot: u32) -> NodeId {
+        self.store.get(slot).expect("slots are never given back")
     }
 
-    #[inline]
-    pub(crate) fn reference(&self, id: NodeId) -> NodeRef {
-        NodeRef(u64::from(self[id].generation) << NodeRef::SLOT_BITS | u64::from(id.index()))
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resolve(&self, reference: NodeRef) -> Option<NodeId> {
-        let index = reference.0 as u32 & NodeRef::MASK;
-        let node = self.nodes.get(index as usize)?;
-        let alive = u64::from(node.generation) == reference.0 >> NodeRef::SLOT_BITS
-            && node.kind != Kind::Free;
-        alive.then(|| NodeId::from_index(index))
+        let node = self.store.get(reference.slot())?;
+        (node.reference() == reference && node.kind.get() != Kind::Free).then_some(node)
     }
 
     /// Every node, in no particular order.
-    pub(crate) fn ids(&self) -> impl Iterator<Item = NodeId> {
-        let slots = (0..).zip(&self.nodes);
-        slots
-            .filter(|(_, node)| node.kind != Kind::Free)
-            .map(|(index, _)| NodeId::from_index(index))
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.store.slots(0).filter(|node| node.kind.get() != Kind::Free)
     }
 
-    /// Newest first.
-    pub(crate) fn children(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
-        iter::successors(self[id].first_child, |&child| self[child].next)
+    #[cold]
+    fn defer(&self, deferred: Deferred) {
+        self.deferred.borrow_mut().push_back(deferred);
+        self.has_deferred.set(true);
     }
 
-    /// Visits the children. `visit` must not move or remove them.
-    pub(crate) fn for_each_child(&mut self, id: NodeId, mut visit: impl FnMut(&mut Tree, NodeId)) {
-        let mut next = self[id].first_child;
-        while let Some(child) = next {
-            next = self[child].next;
-            visit(self, child);
-        }
-    }
-
-    /// From the node itself up to the root.
-    pub(crate) fn ancestry(&self, id: NodeId) -> impl Iterator<Item = &Node> {
-        iter::successors(Some(&self[id]), |node| node.parent.map(|parent| &self[parent]))
-    }
-
-    /// The names from beneath the root down to the node.
-    pub(crate) fn path(&self, id: NodeId) -> Vec<&'static str> {
-        let mut path: Vec<_> = self
-            .ancestry(id)
-            .filter(|node| node.kind != Kind::Root)
-            .map(|node| node.name)
-            .collect();
-        path.reverse();
-        path
+    /// The next piece of user code that work on the tree has called for.
+    pub(crate) fn next_deferred(&self) -> Option<Deferred> {
+        let next = self.deferred.borrow_mut().pop_front();
+        self.has_deferred.set(next.is_some());
+        next
     }
 }
 
-impl Index<NodeId> for Tree {
-    type Output = Node;
+/// Makes a free list of new slots.
+fn chain(slots: impl DoubleEndedIterator<Item = NodeId>) -> NodeId {
+    let first = slots.rfold(None, |next, node| {
+        node.next.set(next);
+        Some(node)
+    });
+    first.expect("a page has room")
+}
 
-    #[inline]
-    fn index(&self, id: NodeId) -> &Node {
-        &self.nodes[id.index() as usize]
+#[inline(always)]
+fn link(node: NodeId, parent: NodeId) {
+    let next = parent.first_child.replace(Some(node));
+    node.parent.set(Some(parent));
+    node.previous.set(None);
+    node.next.set(next);
+    if let Some(next) = next {
+        next.previous.set(Some(node));
     }
 }
 
-impl IndexMut<NodeId> for Tree {
-    #[inline]
-    fn index_mut(&mut self, id: NodeId) -> &mut Node {
-        &mut self.nodes[id.index() as usize]
+#[inline(always)]
+fn unlink(node: NodeId) {
+    let (previous, next) = (node.previous.get(), node.next.get());
+    if let Some(next) = next {
+        next.previous.set(previous);
+    }
+    match (previous, node.parent.get()) {
+        (Some(previous), _) => previous.next.set(next),
+        (None, Some(parent)) => parent.first_child.set(next),
+        (None, None) => {}
     }
 }

@@ -1,43 +1,15 @@
 //! What the tree is made of.
 
-use super::Stop;
-use crate::driver::{OpId, Tick};
+use super::ready::Target;
+use super::{NodeId, NodeRef, Stop};
+use crate::driver::{Nanos, OpId, Tick};
 use crate::error::Cancelled;
 use crate::ids::{TaskId, TraceId};
 use crate::memory::Share;
-use std::num::NonZeroU32;
+use std::cell::Cell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::task::Waker;
-use std::time::Duration;
-
-/// A node that its holder knows to be alive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct NodeId(NonZeroU32);
-
-impl NodeId {
-    pub(crate) const ROOT: NodeId = NodeId(NonZeroU32::MIN);
-
-    #[inline]
-    pub(crate) fn index(self) -> u32 {
-        self.0.get()
-    }
-
-    #[inline]
-    pub(crate) fn from_index(index: u32) -> NodeId {
-        NodeId(NonZeroU32::new(index).expect("slot 0 is never used"))
-    }
-}
-
-/// A node that may have ended: a slot and its generation, in the low 52 bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct NodeRef(pub(crate) u64);
-
-impl NodeRef {
-    pub(super) const SLOT_BITS: u32 = 26;
-    pub(crate) const BITS: u32 = 2 * NodeRef::SLOT_BITS;
-    pub(super) const MASK: u32 = (1 << NodeRef::SLOT_BITS) - 1;
-}
+use std::{iter, ptr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -72,24 +44,25 @@ impl Kind {
 pub(crate) enum Run {
     Idle,
     /// A task is in its scope's ready list; a scope has called its waker.
-    Queued,
+    Ready,
     Polling,
     /// A task was woken during its own poll.
     Rewoken,
 }
 
-/// What a leaf or a shield has outstanding.
+/// What a node has outstanding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Work {
     None,
-    InFlight(OpId),
-    /// A job that is queued or running on another thread.
-    Away,
+    /// A task that waits for room under its scope's limit.
+    Queued,
+    /// An operation that the driver has, or a job that another thread has.
+    InFlight,
     /// An operation or a job that was told to stop, or a shield whose grace period is running. Every
     /// ancestor counts it in [`Node::busy`].
     Stopping,
-    /// An operation's result, or 0 for a sleep that has elapsed.
-    Done(i32),
+    /// An operation or a job that has ended, or a sleep that has elapsed.
+    Done,
 }
 
 /// Whether an error from a node is only the echo of its cancellation (G7).
@@ -108,24 +81,13 @@ pub(crate) struct Cause {
     pub(crate) at: Tick,
 }
 
-/// Whom a node wakes: the waker that its future was last polled with.
-pub(crate) enum Notify {
-    /// One of this core's own wakers, or nobody if the node has ended.
-    Node(NodeRef),
-    Foreign(Waker),
-}
-
-impl Notify {
-    pub(crate) const NOBODY: Notify = Notify::Node(NodeRef(0));
-}
-
 /// What few nodes have.
 #[derive(Default)]
 pub(crate) struct Extra {
     /// A scope's pool.
     pub(crate) pool: Weak<Share>,
     /// A shield's or a job's grace period.
-    pub(crate) grace: Duration,
+    pub(crate) grace: Nanos,
     /// How to stop a job.
     pub(super) stop: Option<Arc<dyn Stop>>,
     /// It has been reported as forgotten.
@@ -138,117 +100,217 @@ pub(crate) struct Extra {
     pub(super) shielding: bool,
 }
 
-/// An idle connection has three of these, so its size is asserted below.
+/// Two cache lines, of which a wake or a poll touches only the first.
+#[repr(C, align(64))]
 pub(crate) struct Node {
-    pub(crate) name: &'static str,
-    pub(crate) kind: Kind,
-    pub(super) generation: u32,
-    /// Scopes from the root to here.
-    pub(super) depth: u16,
-
-    pub(crate) parent: Option<NodeId>,
-    pub(super) first_child: Option<NodeId>,
-    pub(super) previous: Option<NodeId>,
-    /// The next older sibling, or the next free slot.
-    pub(super) next: Option<NodeId>,
-
-    pub(crate) notify: Notify,
-    pub(crate) run: Run,
-    /// A scope's ready tasks: first and last.
-    pub(super) ready: Option<(NodeId, NodeId)>,
-    pub(super) next_ready: Option<NodeId>,
+    pub(crate) kind: Cell<Kind>,
+    pub(crate) run: Cell<Run>,
+    pub(crate) work: Cell<Work>,
     /// The body of a scope, or the root's future, needs a poll.
-    pub(crate) woken: bool,
-    /// A task's key among its scope's children, or how many children a scope has had.
-    pub(crate) key: u32,
-    /// A task waits for room under its scope's limit.
-    pub(crate) queued: bool,
-    pub(crate) born: Tick,
-
-    /// Its own deadline. The effective one is found by looking up.
-    pub(crate) deadline: Tick,
-    pub(crate) cause: Option<Rc<Cause>>,
-    /// The cancellation cut a wait short or dropped a task, here or beneath (G6).
-    pub(crate) cut: bool,
-    pub(super) told: Told,
-    /// Polls that it has been granted while it ignored its cancellation (G8).
-    pub(super) strikes: u8,
-
-    pub(crate) work: Work,
-    /// A future is waiting on this operation.
-    pub(crate) held: bool,
-    /// How many nodes beneath are [`Work::Stopping`]. A scope cannot return until this is 0 (G1).
-    pub(crate) busy: u32,
+    pub(crate) woken: Cell<bool>,
+    /// A future waits for this operation or job, or has yet to finish this scope.
+    pub(crate) held: Cell<bool>,
     /// It has nothing left to do but wait for `busy` to reach 0.
-    pub(crate) joining: bool,
+    pub(crate) joining: Cell<bool>,
     /// In its last poll it waited for a task, which takes no leaf.
-    pub(crate) awaits_task: bool,
+    pub(crate) awaits_task: Cell<bool>,
+    /// The cancellation cut a wait short or dropped a task, here or beneath (G6).
+    pub(crate) cut: Cell<bool>,
+    pub(super) told: Cell<Told>,
+    /// Polls that it has been granted while it ignored its cancellation (G8).
+    pub(super) strikes: Cell<u8>,
+    /// Scopes from the root to here.
+    pub(super) depth: Cell<u16>,
+    /// How many nodes beneath are [`Work::Stopping`]. A scope cannot return until this is 0 (G1).
+    pub(crate) busy: Cell<u32>,
+    pub(super) reference: Cell<NodeRef>,
+    pub(crate) parent: Cell<Option<NodeId>>,
+    pub(super) target: Cell<Target>,
+    /// A scope's ready tasks form a ring. The scope points to the last, and each to the next.
+    pub(super) ready: Cell<Option<NodeId>>,
+    /// One word, whose meaning goes by the kind. Its accessors are below.
+    detail: Cell<*mut ()>,
+    pub(super) cause: Cell<Option<Rc<Cause>>>,
 
-    pub(crate) extra: Option<Box<Extra>>,
+    pub(super) first_child: Cell<Option<NodeId>>,
+    pub(super) previous: Cell<Option<NodeId>>,
+    /// The next older sibling, or the next free slot.
+    pub(super) next: Cell<Option<NodeId>>,
+    pub(super) extra: Cell<Option<Box<Extra>>>,
+    /// Its own deadline. The effective one is found by looking up.
+    pub(crate) deadline: Cell<Tick>,
+    pub(crate) born: Cell<Tick>,
+    pub(crate) name: Cell<&'static str>,
 }
 
+// An idle connection has three.
 const _: () = assert!(size_of::<Node>() == 128);
 
 impl Node {
-    #[inline]
-    pub(super) fn new(kind: Kind, name: &'static str, generation: u32) -> Node {
+    pub(super) fn free(reference: NodeRef) -> Node {
         Node {
-            name,
-            kind,
-            generation,
-            depth: 0,
-            parent: None,
-            first_child: None,
-            previous: None,
-            next: None,
-            notify: Notify::NOBODY,
-            run: Run::Idle,
-            ready: None,
-            next_ready: None,
-            woken: false,
-            key: 0,
-            queued: false,
-            born: Tick::default(),
-            deadline: Tick::NEVER,
-            cause: None,
-            cut: false,
-            told: Told::No,
-            strikes: 0,
-            work: Work::None,
-            held: false,
-            busy: 0,
-            joining: false,
-            awaits_task: false,
-            extra: None,
+            kind: Cell::new(Kind::Free),
+            run: Cell::new(Run::Idle),
+            work: Cell::new(Work::None),
+            woken: Cell::new(false),
+            held: Cell::new(false),
+            joining: Cell::new(false),
+            awaits_task: Cell::new(false),
+            cut: Cell::new(false),
+            told: Cell::new(Told::No),
+            strikes: Cell::new(0),
+            depth: Cell::new(0),
+            busy: Cell::new(0),
+            reference: Cell::new(reference),
+            parent: Cell::new(None),
+            target: Cell::new(Target::NOBODY),
+            ready: Cell::new(None),
+            detail: Cell::new(ptr::null_mut()),
+            cause: Cell::new(None),
+            first_child: Cell::new(None),
+            previous: Cell::new(None),
+            next: Cell::new(None),
+            extra: Cell::new(None),
+            deadline: Cell::new(Tick::NEVER),
+            born: Cell::default(),
+            name: Cell::new(""),
         }
     }
 
-    /// Whether it can be freed as it is.
-    #[inline]
+    /// Clears what the slot's last node may have left, though it was [bare](Self::is_bare).
+    #[inline(always)]
+    pub(super) fn renew(&self, kind: Kind, name: &'static str) {
+        self.kind.set(kind);
+        self.run.set(Run::Idle);
+        self.work.set(Work::None);
+        for flag in [&self.woken, &self.held, &self.joining, &self.awaits_task, &self.cut] {
+            flag.set(false);
+        }
+        self.target.set(Target::NOBODY);
+        self.ready.set(None);
+        self.detail.set(ptr::null_mut());
+        self.deadline.set(Tick::NEVER);
+        self.name.set(name);
+    }
+
+    /// Whether it can be freed as it is. Only a node that is not has ever been told or struck.
+    #[inline(always)]
     pub(super) fn is_bare(&self) -> bool {
-        self.first_child.is_none()
-            && !matches!(self.work, Work::Stopping)
-            && matches!(self.notify, Notify::Node(_))
-            && self.cause.is_none()
-            && self.extra.is_none()
+        let owns = self.has_children() | self.is_cancelled() | self.extra(|_| ()).is_some();
+        !owns && self.work.get() != Work::Stopping && self.target.get().foreign().is_none()
+    }
+
+    #[inline(always)]
+    pub(crate) fn reference(&self) -> NodeRef {
+        self.reference.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_children(&self) -> bool {
+        self.first_child.get().is_some()
+    }
+
+    /// Newest first. The one that was yielded last may be moved or removed.
+    pub(crate) fn children(&self) -> impl Iterator<Item = NodeId> + use<> {
+        iter::successors(self.first_child.get(), |child| child.next.get())
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_cancelled(&self) -> bool {
+        look(&self.cause, |_| ()).is_some()
     }
 
     #[inline]
     pub(crate) fn cancelled(&self) -> Option<Cancelled> {
-        self.cause.as_ref().map(|cause| cause.cancelled)
+        look(&self.cause, |cause| cause.cancelled)
+    }
+
+    #[inline]
+    pub(crate) fn cause(&self) -> Option<Rc<Cause>> {
+        look(&self.cause, |cause| cause.clone())
     }
 
     /// Whether its cancellation has been passed on to its code.
     #[inline]
     pub(crate) fn was_told(&self) -> bool {
-        self.told == Told::Yes
+        self.told.get() == Told::Yes
     }
 
     pub(crate) fn is_blamed(&self) -> bool {
-        self.told == Told::Blamed
+        self.told.get() == Told::Blamed
     }
 
-    pub(super) fn grace(&self) -> Duration {
-        self.extra.as_ref().map_or(Duration::ZERO, |extra| extra.grace)
+    /// Works on its [`Extra`], if it has one.
+    #[inline(always)]
+    pub(crate) fn extra<T>(&self, work: impl FnOnce(&mut Extra) -> T) -> Option<T> {
+        look(&self.extra, |extra| work(extra))
     }
+
+    /// Works on its [`Extra`], which it is given if it has none.
+    pub(crate) fn add_extra<T>(&self, work: impl FnOnce(&mut Extra) -> T) -> T {
+        self.extra.set(Some(self.extra.take().unwrap_or_default()));
+        self.extra(work).expect("it was just added")
+    }
+
+    pub(super) fn grace(&self) -> Nanos {
+        self.extra(|extra| extra.grace).unwrap_or_default()
+    }
+}
+
+/// The detail.
+impl Node {
+    /// A task's child, which only its scope looks into.
+    #[inline(always)]
+    pub(crate) fn child(&self) -> &Cell<*mut ()> {
+        debug_assert_eq!(self.kind.get(), Kind::Task);
+        &self.detail
+    }
+
+    /// How many children a scope has had.
+    #[inline(always)]
+    pub(crate) fn fan_out(&self) -> u64 {
+        self.detail.get().addr() as u64
+    }
+
+    /// The request of an operation that is in flight.
+    pub(super) fn op(&self) -> OpId {
+        OpId::from_bits(self.detail.get().addr() as u64)
+    }
+
+    /// The count or the negated error number of an operation that is done.
+    #[inline(always)]
+    pub(crate) fn result(&self) -> Option<i32> {
+        (self.work.get() == Work::Done).then(|| self.detail.get().addr() as i32)
+    }
+
+    #[inline(always)]
+    pub(super) fn set_detail(&self, bits: u64) {
+        debug_assert_ne!(self.kind.get(), Kind::Task);
+        self.detail.set(ptr::without_provenance_mut(bits as usize));
+    }
+}
+
+impl NodeId {
+    /// From the node itself up to the root.
+    pub(crate) fn ancestry(self) -> impl Iterator<Item = NodeId> {
+        iter::successors(Some(self), |node| node.parent.get())
+    }
+
+    /// The names from beneath the root down to the node.
+    pub(crate) fn path(self) -> Vec<&'static str> {
+        let beneath_root = self.ancestry().filter(|node| node.kind.get() != Kind::Root);
+        let mut path: Vec<_> = beneath_root.map(|node| node.name.get()).collect();
+        path.reverse();
+        path
+    }
+}
+
+/// Looks into a cell whose content is not `Copy`.
+#[inline(always)]
+fn look<C, T>(cell: &Cell<Option<C>>, work: impl FnOnce(&mut C) -> T) -> Option<T> {
+    let mut content = cell.take();
+    let seen = content.as_mut().map(work);
+    // What comes out is the `None` of a moment ago.
+    std::mem::forget(cell.replace(content));
+    seen
 }

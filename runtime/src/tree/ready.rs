@@ -1,145 +1,185 @@
 //! Waking: marking the way from a node up to the root, so that a pass costs what is ready.
 
-use super::{Deferred, Kind, NodeId, NodeRef, Notify, Run, Tree};
-use std::mem;
+use super::{Deferred, Kind, NodeId, NodeRef, Run, Tree};
+use std::task::Waker;
+
+/// Whom a node wakes: the waker that its future was last polled with.
+pub(crate) enum Notify {
+    /// One of this core's own wakers, or nobody if the node has ended.
+    Node(NodeRef),
+    Foreign(Waker),
+}
+
+impl Notify {
+    pub(crate) const NOBODY: Notify = Notify::Node(NodeRef(0));
+}
+
+/// A [`Notify`] in one word: a reference, or the inverted key of a waker in [`Tree::foreign`].
+#[derive(Clone, Copy)]
+pub(super) struct Target(u64);
+
+impl Target {
+    pub(super) const NOBODY: Target = Target(0);
+
+    #[inline(always)]
+    pub(super) fn foreign(self) -> Option<usize> {
+        (self.0.cast_signed() < 0).then_some(!self.0 as usize)
+    }
+}
 
 impl Tree {
     #[inline(always)]
-    pub(crate) fn set_notify(&mut self, id: NodeId, notify: Notify) {
-        if let Notify::Foreign(previous) = mem::replace(&mut self[id].notify, notify) {
-            self.defer(Deferred::Drop(previous));
+    pub(crate) fn set_notify(&self, node: NodeId, notify: Notify) {
+        let target = match notify {
+            Notify::Node(reference) => Target(reference.0),
+            Notify::Foreign(waker) => self.keep_foreign(waker),
+        };
+        if let Some(key) = node.target.replace(target).foreign() {
+            self.release_foreign(key, Deferred::Drop);
         }
     }
 
     #[cold]
-    fn defer(&mut self, deferred: Deferred) {
-        self.deferred.push_back(deferred);
+    fn keep_foreign(&self, waker: Waker) -> Target {
+        Target(!(self.foreign.borrow_mut().insert(waker) as u64))
+    }
+
+    #[cold]
+    fn release_foreign(&self, key: usize, fate: fn(Waker) -> Deferred) {
+        self.defer(fate(self.foreign.borrow_mut().remove(key)));
     }
 
     /// Wakes a node that may have ended.
     #[inline(always)]
-    pub(crate) fn wake_ref(&mut self, reference: NodeRef) {
-        let Some(id) = self.resolve(reference) else { return };
-        match &mut self[id] {
-            // A task that yields.
-            node if (node.kind, node.run) == (Kind::Task, Run::Polling) => node.run = Run::Rewoken,
-            _ => self.wake(id),
+    pub(crate) fn wake_ref(&self, reference: NodeRef) {
+        if let Some(node) = self.resolve(reference) {
+            self.wake(node);
         }
     }
 
     /// Gets a node's future polled.
-    pub(crate) fn wake(&mut self, id: NodeId) {
-        let mut next = Some(id);
-        while let Some(id) = next {
-            let node = &mut self[id];
-            next = match (node.kind, node.run) {
-                (Kind::Root, _) => {
-                    node.woken = true;
-                    None
-                }
-                (Kind::Task, Run::Idle) => {
-                    let scope = self.enqueue(id);
-                    self.notify_scope(scope)
-                }
-                (Kind::Task, Run::Polling) => {
-                    node.run = Run::Rewoken;
-                    None
-                }
-                (Kind::Task, _) => None,
-                (Kind::Scope, _) => {
-                    node.woken = true;
-                    self.notify_scope(id)
-                }
-                _ => self.notify(id),
-            };
+    #[inline(always)]
+    pub(crate) fn wake(&self, node: NodeId) {
+        if let Some(waiter) = self.mark_ready(node) {
+            self.call_wakers(waiter);
         }
     }
 
-    /// A scope calls its waker once between polls. During one, it looks for itself at the end.
+    /// Marks one node, and returns the node whose waker must be called for it, if any.
     #[inline(always)]
-    fn notify_scope(&mut self, scope: NodeId) -> Option<NodeId> {
-        if self[scope].run != Run::Idle {
-            return None;
-        }
-        self[scope].run = Run::Queued;
-        self.notify(scope)
-    }
-
-    /// Uses up a node's waker, and returns the node to wake next if it is one of ours.
-    #[inline(always)]
-    fn notify(&mut self, id: NodeId) -> Option<NodeId> {
-        match mem::replace(&mut self[id].notify, Notify::NOBODY) {
-            Notify::Node(target) => self.resolve(target),
-            Notify::Foreign(waker) => {
-                self.defer(Deferred::Wake(waker));
-                None
+    fn mark_ready(&self, node: NodeId) -> Option<NodeId> {
+        let (kind, run) = (node.kind.get(), node.run.get());
+        if kind == Kind::Task {
+            if run == Run::Idle {
+                return self.enqueue(node).stir();
             }
+            node.wake_if_polling();
+            None
+        } else if matches!(kind, Kind::Scope | Kind::Root) {
+            node.woken.set(true);
+            node.stir()
+        } else {
+            Some(node)
+        }
+    }
+
+    /// Uses up a node's waker, and so on upwards for as long as the wakers are ours.
+    #[inline(never)]
+    fn call_wakers(&self, node: NodeId) {
+        let mut next = Some(node);
+        while let Some(node) = next {
+            let target = node.target.replace(Target::NOBODY);
+            if let Some(key) = target.foreign() {
+                return self.release_foreign(key, Deferred::Wake);
+            }
+            next = self.resolve(NodeRef(target.0)).and_then(|woken| self.mark_ready(woken));
         }
     }
 
     /// Puts a task in its scope's ready list, and returns the scope.
     #[inline(always)]
-    fn enqueue(&mut self, task: NodeId) -> NodeId {
-        let node = &mut self[task];
-        node.run = Run::Queued;
-        let scope = node.parent.expect("a task has a scope");
-        let jumps = self.shuffle.is_some() && self.toss();
-        match &mut self[scope].ready {
-            ready @ None => *ready = Some((task, task)),
-            Some((first, _)) if jumps => self[task].next_ready = Some(mem::replace(first, task)),
-            Some((_, last)) => {
-                let last = mem::replace(last, task);
-                self[last].next_ready = Some(task);
+    fn enqueue(&self, task: NodeId) -> NodeId {
+        let scope = task.parent.get().expect("a task has a scope");
+        task.run.set(Run::Ready);
+        match scope.ready.replace(Some(task)) {
+            None => task.ready.set(Some(task)),
+            Some(last) => {
+                task.ready.set(last.ready.replace(Some(task)));
+                if self.shuffle.get().is_some() && self.toss() {
+                    scope.ready.set(Some(last));
+                }
             }
         }
         scope
     }
 
     #[cold]
-    fn toss(&mut self) -> bool {
-        self.shuffle.as_mut().is_some_and(|random| random.bool())
+    fn toss(&self) -> bool {
+        self.shuffle.get().is_some_and(|random| random.borrow_mut().bool())
     }
 
-    /// Takes a scope's ready list for one pass, and returns its first task.
-    #[inline]
-    pub(crate) fn begin_pass(&mut self, scope: NodeId) -> Option<NodeId> {
-        self[scope].ready.take().map(|(first, _)| first)
-    }
-
-    /// Marks a task of the pass as being polled, and returns the one after it.
-    #[inline]
-    pub(crate) fn begin_task(&mut self, task: NodeId) -> Option<NodeId> {
-        let node = &mut self[task];
-        node.run = Run::Polling;
-        node.next_ready.take()
-    }
-
-    /// Notes that a node's future is about to be polled. Returns what its waker wakes, and whether
-    /// it is cancelled.
-    #[inline]
-    pub(crate) fn begin_poll(&mut self, id: NodeId) -> (NodeRef, bool) {
-        self[id].awaits_task = false;
-        (self.reference(id), self[id].cause.is_some())
+    /// Schedules a new task.
+    #[inline(always)]
+    pub(crate) fn start_task(&self, task: NodeId) {
+        if let Some(scope) = self.enqueue(task).stir() {
+            self.call_wakers(scope);
+        }
     }
 
     /// A task is pending. If it was woken meanwhile, it runs in the next pass.
     #[inline(always)]
-    pub(crate) fn park_task(&mut self, task: NodeId) {
-        if mem::replace(&mut self[task].run, Run::Idle) == Run::Rewoken {
+    pub(crate) fn park_task(&self, task: NodeId) {
+        if task.run.replace(Run::Idle) == Run::Rewoken {
             self.enqueue(task);
         }
     }
 
     /// A scope is pending. If anything in it is ready, it is woken at once.
-    #[inline]
-    pub(crate) fn park_scope(&mut self, scope: NodeId, notify: Notify) {
-        self.set_notify(scope, notify);
-        let node = &mut self[scope];
-        node.run = Run::Idle;
-        if (node.woken || node.ready.is_some())
-            && let Some(next) = self.notify_scope(scope)
-        {
-            self.wake(next);
+    #[inline(always)]
+    pub(crate) fn park_scope(&self, scope: NodeId, notify: Notify) {
+        if !scope.woken.get() && scope.ready.get().is_none() {
+            scope.run.set(Run::Idle);
+            return self.set_notify(scope, notify);
         }
+        scope.run.set(Run::Ready);
+        match notify {
+            Notify::Node(waiter) => self.wake_ref(waiter),
+            Notify::Foreign(waker) => self.defer(Deferred::Wake(waker)),
+        }
+    }
+}
+
+impl NodeId {
+    /// Has a task that is being polled run again. Returns whether it is one.
+    #[inline(always)]
+    pub(crate) fn wake_if_polling(self) -> bool {
+        let is_polling = (self.kind.get(), self.run.get()) == (Kind::Task, Run::Polling);
+        if is_polling {
+            self.run.set(Run::Rewoken);
+        }
+        is_polling
+    }
+
+    /// Returns a scope if it must call its waker, which it does once between polls. During one, it
+    /// looks for itself at the end.
+    #[inline(always)]
+    fn stir(self) -> Option<NodeId> {
+        (self.run.get() == Run::Idle).then(|| {
+            self.run.set(Run::Ready);
+            self
+        })
+    }
+
+    /// Takes a scope's ready list for one pass, and returns its first task.
+    #[inline(always)]
+    pub(crate) fn begin_pass(self) -> Option<NodeId> {
+        self.ready.take()?.ready.take()
+    }
+
+    /// Marks a task of the pass as being polled, and returns the one after it.
+    #[inline(always)]
+    pub(crate) fn begin_task(self) -> Option<NodeId> {
+        self.run.set(Run::Polling);
+        self.ready.get()
     }
 }

@@ -1,9 +1,10 @@
 //! What the tree remembers for observers. Counts are kept always, but only on paths that are rare.
 
-use super::{Kind, NodeId, Tree};
+use super::{Kind, NodeId, Tree, Work};
 use crate::driver::Tick;
 use crate::error::Reason;
 use crate::ids::{TaskId, TraceId};
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -19,14 +20,14 @@ pub(crate) enum Count {
     Error(&'static str),
 }
 
-/// Takes measurements that are switched on by the user. It runs while the tree is borrowed, so it
+/// Takes measurements that are switched on by the user. It runs during work on the tree, so it
 /// must not call user code.
 pub(crate) trait Probe {
     /// A node is about to be removed.
-    fn ended(&self, tree: &Tree, id: NodeId, now: Tick);
+    fn ended(&self, tree: &Tree, node: NodeId, now: Tick);
 
     /// A task that was queued under a limit starts.
-    fn promoted(&self, tree: &Tree, task: NodeId, now: Tick);
+    fn promoted(&self, task: NodeId, now: Tick);
 
     /// A scope ended in an error that holds this many failures.
     fn failed(&self, scope: &'static str, failures: usize);
@@ -35,96 +36,101 @@ pub(crate) trait Probe {
 #[derive(Default)]
 pub(crate) struct Record {
     /// The time of the last turn, which is exact enough for an age.
-    pub(crate) now: Tick,
-    /// The bits that make a node's reference into its [`TaskId`].
-    pub(crate) core_bits: u64,
-    pub(crate) counts: BTreeMap<(&'static str, Count), u64>,
+    pub(crate) now: Cell<Tick>,
+    pub(crate) counts: RefCell<BTreeMap<(&'static str, Count), u64>>,
     /// The longest that a scope took to join after it was cancelled for a shutdown.
-    pub(crate) shutdown_join: Option<Duration>,
-    pub(crate) probe: Option<Rc<dyn Probe>>,
+    pub(crate) shutdown_join: Cell<Option<Duration>>,
+    probe: RefCell<Option<Rc<dyn Probe>>>,
+    pub(super) is_probed: Cell<bool>,
 }
 
 impl Tree {
-    /// Counts an event under the name of the scope at or around `id`.
-    pub(crate) fn count(&mut self, id: NodeId, what: Count) {
-        *self.record.counts.entry((self.scope_name(id), what)).or_default() += 1;
+    pub(crate) fn set_probe(&self, probe: Option<Rc<dyn Probe>>) {
+        self.record.is_probed.set(probe.is_some());
+        self.record.probe.replace(probe);
+    }
+
+    /// Counts an event under the name of the scope at or around `node`.
+    pub(crate) fn count(&self, node: NodeId, what: Count) {
+        *self.record.counts.borrow_mut().entry((node.scope_name(), what)).or_default() += 1;
     }
 
     /// Counts a scope that ends in an error.
-    pub(crate) fn count_error(
-        &mut self,
-        scope: NodeId,
-        first_cause: &'static str,
-        failures: usize,
-    ) {
+    pub(crate) fn count_error(&self, scope: NodeId, first_cause: &'static str, failures: usize) {
         self.count(scope, Count::Error(first_cause));
-        if let Some(probe) = &self.record.probe {
-            probe.failed(self[scope].name, failures);
+        if let Some(probe) = &*self.record.probe.borrow() {
+            probe.failed(scope.name.get(), failures);
         }
     }
 
     /// Lets a queued task run.
-    pub(crate) fn promote(&mut self, task: NodeId) {
-        if let Some(probe) = &self.record.probe {
-            probe.promoted(self, task, self.clock.now());
+    pub(crate) fn promote(&self, task: NodeId) {
+        if let Some(probe) = &*self.record.probe.borrow() {
+            probe.promoted(task, self.clock.now());
         }
-        self[task].queued = false;
+        task.work.set(Work::None);
         self.wake(task);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn birth_time(&self) -> Tick {
-        if self.record.probe.is_none() { self.record.now } else { self.clock.now() }
+        if self.record.is_probed.get() { self.exact_time() } else { self.record.now.get() }
     }
 
-    pub(super) fn record_end(&mut self, id: NodeId) {
-        if let Some(probe) = &self.record.probe {
-            probe.ended(self, id, self.clock.now());
+    #[cold]
+    fn exact_time(&self) -> Tick {
+        self.clock.now()
+    }
+
+    pub(super) fn record_end(&self, node: NodeId) {
+        if let Some(probe) = &*self.record.probe.borrow() {
+            probe.ended(self, node, self.clock.now());
         }
-        let node = &self[id];
-        if let Some(cause) = &node.cause
-            && (node.kind, cause.cancelled.reason()) == (Kind::Scope, Reason::Shutdown)
+        if let Some(cause) = node.cause()
+            && (node.kind.get(), cause.cancelled.reason()) == (Kind::Scope, Reason::Shutdown)
         {
-            self.record.shutdown_join =
-                self.record.shutdown_join.max(Some(self.clock.now().since(cause.at)));
+            let took = self.clock.now().since(cause.at);
+            self.record.shutdown_join.update(|longest| longest.max(Some(took)));
         }
     }
 
-    /// The name of the nearest scope, timeout or shield at or above `id`.
-    pub(crate) fn scope_name(&self, id: NodeId) -> &'static str {
-        let scope = self.ancestry(id).find(|node| node.kind != Kind::Task && !node.kind.is_leaf());
-        scope.expect("the root is a scope").name
-    }
-
-    pub(crate) fn task_id(&self, id: NodeId) -> TaskId {
-        TaskId(self.record.core_bits | self.reference(id).0)
+    pub(crate) fn task_id(&self, node: NodeId) -> TaskId {
+        TaskId(self.core_bits | node.reference().0)
     }
 
     /// The node's parent, which may be on another core. The root is nobody's.
-    pub(crate) fn parent_id(&self, id: NodeId) -> Option<TaskId> {
-        let node = &self[id];
-        let remote = node.extra.as_ref().and_then(|extra| extra.remote_parent);
-        remote.or_else(|| {
-            node.parent.filter(|&parent| parent != NodeId::ROOT).map(|parent| self.task_id(parent))
-        })
+    pub(crate) fn parent_id(&self, node: NodeId) -> Option<TaskId> {
+        let local = || node.parent.get().filter(|&parent| parent != self.root);
+        node.remote_parent().or_else(|| local().map(|parent| self.task_id(parent)))
     }
 
-    /// The nearest scope or task at or above `id`, which passes over timeouts.
-    pub(crate) fn scope_or_task(&self, id: NodeId) -> Option<TaskId> {
-        match self[id].kind {
-            Kind::Scope | Kind::Task => Some(self.task_id(id)),
-            _ => self.scope_or_task(self[id].parent?),
-        }
+    /// The nearest scope or task at or above `node`, which passes over timeouts.
+    pub(crate) fn scope_or_task(&self, node: NodeId) -> Option<TaskId> {
+        let found =
+            node.ancestry().find(|node| matches!(node.kind.get(), Kind::Scope | Kind::Task));
+        found.map(|node| self.task_id(node))
     }
 
     /// The nearest ancestor that has a span, on any core.
     #[cfg(feature = "tracing")]
-    pub(crate) fn spanned_parent(&self, id: NodeId) -> Option<TaskId> {
-        let remote = self[id].extra.as_ref().and_then(|extra| extra.remote_parent);
-        remote.or_else(|| self.scope_or_task(self[id].parent?))
+    pub(crate) fn spanned_parent(&self, node: NodeId) -> Option<TaskId> {
+        node.remote_parent().or_else(|| self.scope_or_task(node.parent.get()?))
+    }
+}
+
+impl NodeId {
+    /// The name of the nearest scope, timeout or shield at or above the node.
+    pub(crate) fn scope_name(self) -> &'static str {
+        let is_scope = |kind: Kind| kind != Kind::Task && !kind.is_leaf();
+        let scope = self.ancestry().find(|node| is_scope(node.kind.get()));
+        scope.expect("the root is a scope").name.get()
     }
 
-    pub(crate) fn trace_id(&self, id: NodeId) -> Option<TraceId> {
-        self.ancestry(id).find_map(|node| node.extra.as_ref()?.trace)
+    pub(crate) fn trace_id(self) -> Option<TraceId> {
+        self.ancestry().find_map(|node| node.extra(|extra| extra.trace)?)
+    }
+
+    fn remote_parent(self) -> Option<TaskId> {
+        self.extra(|extra| extra.remote_parent)?
     }
 }

@@ -134,12 +134,10 @@ impl<'a, I: Intake> Receive<'a, I> {
 
 /// Waits until the queue has changed, or the operation `op` has ended or can be taken hold of.
 pub(super) async fn next_event(socket: &Shared, op: NodeId) -> Result<(), Cancelled> {
-    let (inbound, core) = (&socket.inbound, socket.core());
+    let inbound = &socket.inbound;
     let bytes = inbound.queue.borrow().bytes;
     let changed = || {
-        inbound.op.get() != Some(op)
-            || inbound.queue.borrow().bytes != bytes
-            || Op::is_standing(core, op)
+        inbound.op.get() != Some(op) || inbound.queue.borrow().bytes != bytes || Op::is_standing(op)
     };
     cancellable("recv", inbound.others.until(|_| changed())).await
 }

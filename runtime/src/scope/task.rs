@@ -1,0 +1,101 @@
+//! The handle of a child.
+
+use super::child::Claim;
+use crate::error::Cancelled;
+use crate::task::Wait;
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+/// A child of a scope. Awaiting it gives its value, or [`Cancelled`] if it has none: its error
+/// goes to the scope.
+///
+/// Dropping a `Task` does not stop the child. Its value is then dropped as soon as it ends.
+///
+/// # Cancellation
+/// A child that has finished always yields its value. Otherwise the wait fails when the scope of
+/// the one who waits is cancelled, and can be repeated on `&mut task`.
+pub struct Task<'s, T> {
+    claim: Claim<'s, T>,
+    wait: Option<Wait>,
+}
+
+impl<'s, T> Task<'s, T> {
+    #[inline(always)]
+    pub(super) fn new(claim: Claim<'s, T>) -> Task<'s, T> {
+        Task { claim, wait: None }
+    }
+
+    /// Cancels this child alone, which is no failure of the scope. Await the task to know that it
+    /// has ended.
+    pub fn cancel(&self) {
+        if let Some(node) = self.claim.header().node.get() {
+            self.claim.roster().cancel_child(node);
+        }
+    }
+
+    /// Whether the child has ended, so that awaiting it would not wait.
+    #[must_use]
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.claim.header().node.get().is_none()
+    }
+
+    /// Waits for a child that is running. Only a cancellation ends this.
+    #[inline(always)]
+    fn poll_running(&mut self, cx: &Context<'_>) -> Poll<Cancelled> {
+        let core = &self.claim.roster().region.core;
+        if self.wait.is_none() {
+            core.assert_current();
+            if let Err(refused) = ready!(core.admit(cx)) {
+                return Poll::Ready(refused);
+            }
+            // With a waker of ours, a cancellation can wake the waiter with no leaf between them.
+            if let Some(waiter) = core.recognise(cx.waker()) {
+                self.claim.header().joiner.set(waiter);
+                core.node().awaits_task.set(true);
+                return Poll::Pending;
+            }
+        }
+        self.poll_through_leaf(cx)
+    }
+
+    #[cold]
+    fn poll_through_leaf(&mut self, cx: &Context<'_>) -> Poll<Cancelled> {
+        let polled = Wait::poll_cancelled(&mut self.wait, "join", cx);
+        if polled.is_ready() {
+            self.wait = None;
+        }
+        self.claim.header().joiner.set(self.wait.as_ref().map(Wait::reference).unwrap_or_default());
+        polled
+    }
+}
+
+impl<T> Future for Task<'_, T> {
+    type Output = Result<T, Cancelled>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        if !this.is_finished() {
+            return this.poll_running(cx).map(Err);
+        }
+        let core = &this.claim.roster().region.core;
+        if this.claim.header().was_refused.get() {
+            // A refusal like any other, or a loop that spawns again would never yield (G8).
+            core.assert_current();
+            ready!(core.admit(cx))?;
+        }
+        this.wait = None;
+        let outcome = this.claim.take_outcome();
+        let outcome = outcome.expect("a task was polled after it had yielded its outcome");
+        // If the one who waits is cancelled too, this is how it is told.
+        Poll::Ready(outcome.map_err(|own| core.check().err().unwrap_or(own)))
+    }
+}
+
+impl<T> fmt::Debug for Task<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Task").field("finished", &self.is_finished()).finish_non_exhaustive()
+    }
+}

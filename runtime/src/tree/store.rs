@@ -1,0 +1,98 @@
+//! The memory of a tree's nodes, and the two ways to name one.
+//!
+//! A node never moves, and its memory stays a node for as long as the store lives. So a name that
+//! has gone stale is at worst the wrong node.
+
+use super::Node;
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::{array, fmt};
+
+/// A node that its holder knows to be alive. Whoever keeps one also keeps the node's core.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct NodeId(NonNull<Node>);
+
+impl Deref for NodeId {
+    type Target = Node;
+
+    #[inline(always)]
+    fn deref(&self) -> &Node {
+        // SAFETY: the holder keeps the core, and so the store, which frees its pages only when it is
+        // dropped. Nothing else takes a `&mut Node`.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl fmt::Debug for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reference().fmt(f)
+    }
+}
+
+/// A node that may have ended: a slot and its generation, in the low 52 bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct NodeRef(pub(crate) u64);
+
+impl NodeRef {
+    const SLOT_BITS: u32 = 26;
+    pub(crate) const BITS: u32 = 2 * NodeRef::SLOT_BITS;
+
+    #[inline(always)]
+    pub(crate) fn slot(self) -> u32 {
+        self.0 as u32 % (1 << NodeRef::SLOT_BITS)
+    }
+
+    /// The same slot's next node.
+    #[inline(always)]
+    pub(super) fn successor(self) -> NodeRef {
+        NodeRef((self.0 + (1 << NodeRef::SLOT_BITS)) % (1 << NodeRef::BITS))
+    }
+}
+
+const PAGE: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Store(RefCell<Vec<NonNull<[Node; PAGE]>>>);
+
+impl Store {
+    /// The node in a slot, which may be free.
+    #[inline(always)]
+    pub(super) fn get(&self, slot: u32) -> Option<NodeId> {
+        // SAFETY: the reference is gone before anything else runs.
+        let page = *unsafe { self.0.try_borrow_unguarded() }.ok()?.get(slot as usize / PAGE)?;
+        // SAFETY: the remainder is inside the page.
+        Some(NodeId(unsafe { page.cast::<Node>().add(slot as usize % PAGE) }))
+    }
+
+    /// Every slot from `first` on.
+    pub(super) fn slots(&self, first: u32) -> impl DoubleEndedIterator<Item = NodeId> {
+        (first..self.len()).filter_map(|slot| self.get(slot))
+    }
+
+    fn len(&self) -> u32 {
+        (self.0.borrow().len() * PAGE) as u32
+    }
+
+    /// Adds a page of free nodes, and returns them.
+    pub(super) fn grow(&self) -> impl DoubleEndedIterator<Item = NodeId> {
+        let first = self.len();
+        assert!(
+            first < 1 << NodeRef::SLOT_BITS,
+            "one core holds at most 67 million tasks, scopes and waits"
+        );
+        let page = array::from_fn(|index| Node::free(NodeRef(u64::from(first) + index as u64)));
+        let page = NonNull::from(Box::leak(Box::new(page)));
+        self.0.borrow_mut().push(page);
+        self.slots(first)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        for page in self.0.take() {
+            // SAFETY: `grow` leaked this box, and the core is going, so nobody holds a `NodeId`.
+            drop(unsafe { Box::from_raw(page.as_ptr()) });
+        }
+    }
+}
