@@ -3,7 +3,7 @@
 use crate::context::Core;
 use crate::driver::{Request, Sink};
 use crate::error::Cancelled;
-use crate::tree::{NodeId, NodeRef, Notify, Work};
+use crate::tree::{Kind, NodeId, NodeRef, Notify, Work};
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
@@ -19,22 +19,20 @@ pub(crate) struct Op {
 }
 
 impl Op {
-    /// Starts an operation. The caller has been admitted, so its node is not cancelled.
+    /// Starts an operation. The caller has been admitted, so its node is not cancelled. `request` is
+    /// called when its place is ready, which saves moving it.
     #[inline(always)]
     pub(crate) fn start(
         core: &Rc<Core>,
-        request: Request,
+        notify: Notify,
         sink: Rc<dyn Sink>,
-        cx: &Context<'_>,
+        request: impl FnOnce() -> Request,
     ) -> Op {
-        let notify = core.notify(cx.waker());
-        let node = core.tree(|tree| {
-            let name = request.name();
-            let submit = |tag| core.driver(|driver| driver.submit(request, sink, tag));
-            let node = tree.insert_op(core.node(), name, submit);
-            tree.set_notify(node, notify);
-            node
-        });
+        let node = core.tree.insert(core.node(), Kind::Op, "");
+        let (id, name) = core.driver().submit(node.reference().slot(), sink, request);
+        node.name.set(name);
+        node.set_in_flight(id);
+        core.tree.set_notify(node, notify);
         Op { core: core.clone(), node: Some(node) }
     }
 
@@ -46,16 +44,14 @@ impl Op {
 
     /// Takes hold of an operation, if it is standing.
     #[inline(always)]
-    pub(crate) fn resume(core: &Rc<Core>, node: NodeId, cx: &Context<'_>) -> Option<Op> {
-        let notify = core.notify(cx.waker());
+    pub(crate) fn resume(core: &Rc<Core>, node: NodeId, notify: Notify) -> Option<Op> {
         if !Op::is_standing(node) {
             return None;
         }
-        core.tree(|tree| {
-            node.held.set(true);
-            tree.set_notify(node, notify);
-            tree.adopt(node, core.node());
-        });
+        node.held.set(true);
+        core.tree.set_notify(node, notify);
+        core.tree.adopt(node, core.node());
+        core.flush();
         Some(Op { core: core.clone(), node: Some(node) })
     }
 
@@ -67,15 +63,14 @@ impl Op {
     /// Ends the hold, and leaves the operation armed under `home` if it is still in flight.
     #[inline(always)]
     pub(crate) fn leave_standing(mut self, home: NodeRef) {
-        let node = self.node();
-        self.core.tree(|tree| {
-            if let (Work::InFlight, Some(home)) = (node.work.get(), tree.resolve(home)) {
-                self.node = None;
-                node.held.set(false);
-                tree.set_notify(node, Notify::NOBODY);
-                tree.adopt(node, home);
-            }
-        });
+        let (tree, node) = (&self.core.tree, self.node());
+        if let (Work::InFlight, Some(home)) = (node.work.get(), tree.resolve(home)) {
+            self.node = None;
+            node.held.set(false);
+            tree.set_notify(node, Notify::NOBODY);
+            tree.adopt(node, home);
+            self.core.flush();
+        }
     }
 
     /// Waits for the final completion: a count, or a negated error number.
@@ -114,14 +109,14 @@ impl Drop for Op {
 }
 
 fn release(core: &Core, node: NodeId) {
-    core.tree(|tree| {
-        if node.work.get() == Work::Done {
-            return tree.remove(node);
-        }
+    if node.work.get() == Work::Done {
+        core.tree.remove(node);
+    } else {
         node.held.set(false);
-        tree.set_notify(node, Notify::NOBODY);
-        tree.stop(node);
-    });
+        core.tree.set_notify(node, Notify::NOBODY);
+        core.tree.stop(node);
+    }
+    core.flush();
 }
 
 /// Runs a request whose fruits nobody needs if its future is gone. Returns it with its count.
@@ -138,7 +133,8 @@ pub(crate) async fn run(core: &Rc<Core>, request: Request) -> io::Result<(Reques
     let op = poll_fn(|cx| {
         core.assert_current();
         core.admit(cx).map_ok(|()| {
-            Op::start(core, request.take().expect("it starts once"), returned.clone(), cx)
+            let request = request.take().expect("it starts once");
+            Op::start(core, core.notify(cx.waker()), returned.clone(), || request)
         })
     })
     .await?;

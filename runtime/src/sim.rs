@@ -86,7 +86,7 @@ pub fn random() -> u64 {
 /// Outside a simulated runtime.
 #[track_caller]
 pub fn set_network(network: Network) {
-    simulated_core().driver(|driver| driver.set_conditions(network.0));
+    simulated_core().driver().set_conditions(network.0);
 }
 
 #[track_caller]

@@ -37,20 +37,23 @@ impl WaitList {
 
     #[inline]
     pub(crate) fn wake_first(&self) {
-        if !self.is_empty() {
-            let first = self.places().borrow_mut().values_mut().next().and_then(Option::take);
-            first.into_iter().for_each(Waker::wake);
-        }
+        self.0.get().into_iter().for_each(|places| wake(places, 1));
     }
 
     #[inline]
     pub(crate) fn wake_all(&self) {
-        if !self.is_empty() {
-            let all: Vec<_> =
-                self.places().borrow_mut().values_mut().filter_map(Option::take).collect();
-            all.into_iter().for_each(Waker::wake);
-        }
+        self.0.get().into_iter().for_each(|places| wake(places, usize::MAX));
     }
+}
+
+/// Wakes the first `count` places, outside the borrow.
+#[inline(never)]
+fn wake(places: &Places, count: usize) {
+    let mut borrowed = places.borrow_mut();
+    let mut wakers = borrowed.values_mut().take(count).filter_map(Option::take);
+    let (first, rest) = (wakers.next(), wakers.collect::<Vec<_>>());
+    drop(borrowed);
+    first.into_iter().chain(rest).for_each(Waker::wake);
 }
 
 /// One waiter's place in a [`WaitList`].

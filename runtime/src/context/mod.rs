@@ -13,7 +13,7 @@ use crate::memory::{Arena, Recycler};
 use crate::report::{Hook, Report, ReportKind};
 use crate::tree::{Deferred, NodeId, Tree};
 use frame::Frame;
-use std::cell::{Cell, OnceCell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -105,10 +105,12 @@ impl Core {
         }
     }
 
-    /// Works on the driver. `work` must not drop a request.
+    /// The driver. No user code may run while it is borrowed, so no request may be dropped.
     #[inline(always)]
-    pub(crate) fn driver<T>(&self, work: impl FnOnce(&mut Driver) -> T) -> T {
-        work(self.driver.borrow_mut().as_mut().expect("the runtime is alive while it polls"))
+    pub(crate) fn driver(&self) -> RefMut<'_, Driver> {
+        RefMut::map(self.driver.borrow_mut(), |driver| {
+            driver.as_mut().expect("the runtime is alive while it polls")
+        })
     }
 
     pub(crate) fn mailroom(&self) -> Ref<'_, Mailroom> {

@@ -214,13 +214,19 @@ impl Driver {
         }
     }
 
-    /// Queues a request for the next turn. `tag` comes back in its completions.
+    /// Queues a request for the next turn, and returns its id and name. `tag` comes back in its
+    /// completions.
     #[inline(always)]
-    pub(crate) fn submit(&mut self, request: Request, sink: Rc<dyn Sink>, tag: u32) -> OpId {
-        let id = self.table.insert(request, sink, tag);
+    pub(crate) fn submit(
+        &mut self,
+        tag: u32,
+        sink: Rc<dyn Sink>,
+        request: impl FnOnce() -> Request,
+    ) -> (OpId, &'static str) {
+        let (id, name) = self.table.insert(tag, sink, request);
         self.unstarted.push_back(id);
         self.counters.submitted += 1;
-        id
+        (id, name)
     }
 
     /// Makes a request end as soon as it can. One that has ended already is left alone.
@@ -310,12 +316,13 @@ impl Driver {
                 }
                 result = -libc::ECANCELED;
             }
-            let table::Entry { tag, sink, request, cancelled, .. } = self.table.remove(id);
-            if cancelled {
+            if entry.cancelled {
                 let won = result == -libc::ECANCELED;
                 self.counters.cancels_won += u64::from(won);
                 self.counters.cancels_lost += u64::from(!won);
             }
+            let tag = entry.tag;
+            let (request, sink) = self.table.remove(id);
             return Some(Completion::Ended { tag, sink, request, result });
         }
     }
@@ -352,9 +359,12 @@ fn goes_on(request: &mut Request, result: i32, arena: &Rc<Arena>) -> bool {
     match request {
         Request::Send { socket, rest, begun } if result > 0 => {
             socket.sent.set(socket.sent.get() + result as u64);
-            rest.advance(result as usize);
-            *begun = true;
-            !rest.is_empty()
+            let is_short = !matches!(rest, Payload::One(all) if all.len() == result as usize);
+            is_short && {
+                rest.advance(result as usize);
+                *begun = true;
+                !rest.is_empty()
+            }
         }
         Request::Recv { private, .. } if result == -libc::ENOBUFS || result == -libc::EAGAIN => {
             // An unused block has no user code behind it, so rule 4 allows dropping it here.

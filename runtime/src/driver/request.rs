@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 /// One kernel operation, with everything that the kernel may touch for it. What the kernel is
 /// pointed at lives on the heap, so a request may move while it is in flight (rule 1).
+#[repr(u64)] // A narrower tag leaves padding, which is slow to move.
 pub(crate) enum Request {
     Accept {
         socket: Rc<Handle>,
@@ -25,7 +26,8 @@ pub(crate) enum Request {
         /// Set after `ENOBUFS`: receive once into this, and answer `EAGAIN` rather than wait.
         private: Option<Chunk>,
     },
-    /// Sends some of `rest`. The driver repeats it until nothing is left.
+    /// Sends some of `rest`. The driver repeats it until it fails, or ends with a count
+    /// because all has gone out.
     Send {
         socket: Rc<Handle>,
         rest: Payload,
@@ -46,6 +48,7 @@ const _: () = assert!(size_of::<Request>() <= 48);
 
 impl Request {
     /// The name under which it shows in the task tree.
+    #[inline(always)]
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Request::Accept { .. } => "accept",

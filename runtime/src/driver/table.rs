@@ -2,8 +2,8 @@
 
 use super::Request;
 use crate::memory::Chunk;
-use slab::Slab;
 use std::collections::VecDeque;
+use std::mem;
 use std::rc::Rc;
 
 /// Names one request for as long as the core lives. Later requests have greater ids.
@@ -63,7 +63,9 @@ pub(super) enum Event {
 
 #[derive(Default)]
 pub(crate) struct Table {
-    entries: Slab<Entry>,
+    /// Not a `Slab`, which moves an entry twice on its way in.
+    entries: Vec<Option<Entry>>,
+    vacant: Vec<u32>,
     generation: u32,
     pub(super) events: VecDeque<(OpId, Event)>,
 }
@@ -77,7 +79,7 @@ impl Table {
     }
 
     /// Passes on bytes that a receive has brought, before its end.
-    #[inline]
+    #[inline(always)]
     pub(super) fn received(&mut self, id: OpId, bytes: Chunk) {
         self.events.push_back((id, Event::Received(bytes)));
     }
@@ -93,21 +95,40 @@ impl Table {
 /// What the driver uses.
 impl Table {
     pub(super) fn len(&self) -> usize {
-        self.entries.len()
+        self.entries.len() - self.vacant.len()
     }
 
     #[inline(always)]
-    pub(super) fn insert(&mut self, request: Request, sink: Rc<dyn Sink>, tag: u32) -> OpId {
+    pub(super) fn insert(
+        &mut self,
+        tag: u32,
+        sink: Rc<dyn Sink>,
+        request: impl FnOnce() -> Request,
+    ) -> (OpId, &'static str) {
         self.generation = self.generation.wrapping_add(1);
-        let generation = self.generation;
+        let key = self.vacant.pop().unwrap_or_else(|| self.grow());
+        let (generation, slot, request) =
+            (self.generation, &mut self.entries[key as usize], request());
+        let name = request.name();
         let entry =
             Entry { request, sink, tag, stage: Stage::Queued, cancelled: false, generation };
-        OpId { generation, key: self.entries.insert(entry) as u32 }
+        // A vacant slot has nothing to drop.
+        mem::forget(slot.replace(entry));
+        (OpId { generation, key }, name)
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.entries.push(None);
+        self.entries.len() as u32 - 1
     }
 
     #[inline]
     pub(super) fn get(&mut self, id: OpId) -> Option<&mut Entry> {
-        self.entries.get_mut(id.key as usize).filter(|entry| entry.generation == id.generation)
+        self.entries
+            .get_mut(id.key as usize)?
+            .as_mut()
+            .filter(|entry| entry.generation == id.generation)
     }
 
     #[inline]
@@ -116,7 +137,9 @@ impl Table {
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, id: OpId) -> Entry {
-        self.entries.remove(id.key as usize)
+    pub(super) fn remove(&mut self, id: OpId) -> (Request, Rc<dyn Sink>) {
+        self.vacant.push(id.key);
+        let entry = self.entries[id.key as usize].take().expect("a request is removed once");
+        (entry.request, entry.sink)
     }
 }

@@ -49,7 +49,7 @@ impl Runtime {
     /// Which driver it uses, and why.
     #[must_use]
     pub fn driver(&self) -> DriverChoice {
-        self.core.driver(|driver| driver.choice().clone())
+        self.core.driver().choice().clone()
     }
 
     /// Runs `future` to its end, and then waits for the operations that it left cancelled.
@@ -166,24 +166,24 @@ impl Runtime {
     /// Passes the tree's cancels to the driver, and the driver's completions to the tree.
     fn drive(&self, timeout: Option<Duration>) -> io::Result<()> {
         let core = &*self.core;
-        core.tree(|tree| {
-            tree.stops.borrow_mut().drain(..).for_each(|op| core.driver(|driver| driver.cancel(op)))
-        });
-        core.driver(|driver| driver.turn(timeout))?;
-        while let Some(completion) = core.driver(|driver| driver.next_completion()) {
+        core.tree.stops.borrow_mut().drain(..).for_each(|op| core.driver().cancel(op));
+        core.driver().turn(timeout)?;
+        loop {
+            let Some(completion) = core.driver().next_completion() else { return Ok(()) };
             match completion {
                 Completion::Received { tag, sink, bytes } => {
                     sink.received(bytes);
-                    core.tree(|tree| tree.wake(tree.at(tag)));
+                    core.tree.wake(core.tree.at(tag));
                 }
                 Completion::Ended { tag, sink, request, result } => {
                     // Even if a destructor or a waker panics, the operation has ended.
-                    let _end = OnDrop(|| core.tree(|tree| tree.end(tree.at(tag), result)));
-                    sink.ended(request, result);
+                    let ended = Panic::catch(|| sink.ended(request, result));
+                    core.tree.end(core.tree.at(tag), result);
+                    ended.unwrap_or_else(|panic| panic.resume());
                 }
             }
+            core.flush();
         }
-        Ok(())
     }
 
     /// Reports the scopes that have outlived `block_on`.
@@ -209,7 +209,7 @@ impl Drop for Runtime {
         let _close = OnDrop(|| core.close());
         let _leave = OnDrop(|| self.station.iter().for_each(|station| station.close(core)));
         core.tree(|tree| tree.nodes().for_each(|node| tree.stop(node)));
-        while core.driver(|driver| driver.in_flight()) > 0 && self.drive(None).is_ok() {}
+        while core.driver().in_flight() > 0 && self.drive(None).is_ok() {}
         self.settle(|tree| !tree.has_stopping_job());
     }
 }

@@ -13,7 +13,7 @@ impl DriverChoice {
     /// Outside a runtime.
     #[must_use]
     pub fn current() -> DriverChoice {
-        Core::current().driver(|driver| driver.choice().clone())
+        Core::current().driver().choice().clone()
     }
 }
 

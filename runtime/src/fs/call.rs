@@ -33,7 +33,7 @@ pub(super) async fn on_thread<T: Send + 'static>(
 pub(super) async fn run(call: FileCall) -> io::Result<(FileCall, usize)> {
     Core::require_real("files")?;
     let core = Core::current();
-    if !core.driver(|driver| driver.has_files()) {
+    if !core.driver().has_files() {
         return Box::pin(emulate(call)).await;
     }
     match op::run(&core, Request::File(Box::new(call))).await? {

@@ -9,6 +9,7 @@ use crate::error::Cancelled;
 use crate::op::Op;
 use crate::scope::shield;
 use crate::task::cancellable;
+use crate::tree::Notify;
 use crate::waitlist::WaitList;
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -29,9 +30,9 @@ pub(super) struct Outbound {
 
 impl Outbound {
     #[inline(always)]
-    pub(super) fn ended(&self, rest: Payload, begun: bool) {
+    pub(super) fn ended(&self, rest: &Payload, stopped_half_way: bool) {
         self.sending.set(false);
-        if begun && !rest.is_empty() {
+        if stopped_half_way {
             self.unsent.keep(rest.to_vec());
         }
         self.turns.wake_first();
@@ -46,6 +47,21 @@ impl Outbound {
     /// Waits until every earlier send has ended.
     pub(super) async fn quiet(&self) -> Result<(), Cancelled> {
         cancellable("send", self.turns.until(|place| !self.sending.get() && place.is_first())).await
+    }
+}
+
+impl Shared {
+    /// Starts a send whose turn it is. The caller has been admitted.
+    #[inline(always)]
+    pub(super) fn start_send(
+        self: &Rc<Self>,
+        notify: Notify,
+        rest: impl FnOnce() -> Payload,
+    ) -> Op {
+        self.outbound.sending.set(true);
+        let socket = self.handle.clone();
+        let request = || Request::Send { socket, rest: rest(), begun: false };
+        Op::start(self.core(), notify, self.clone(), request)
     }
 }
 
@@ -125,51 +141,51 @@ impl<'a> Sending<'a, '_> {
         Sending { socket, stage: Stage::Fresh(payload), buffers: PhantomData }
     }
 
-    /// Waits for this send's turn, and returns what it is to send.
     #[inline(always)]
-    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<Payload, Cancelled>> {
-        let (core, outbound) = (self.socket.core(), &self.socket.outbound);
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let (socket, outbound) = (self.socket, &self.socket.outbound);
+        if let Stage::InFlight(op) = &self.stage {
+            return op.poll_end(cx).map(|result| op.outcome(result).map(drop));
+        }
+        let (core, is_fresh) = (socket.core(), matches!(self.stage, Stage::Fresh(_)));
+        // A send that has to yield takes its place first, so that no later one overtakes it.
+        if !(is_fresh && outbound.is_quiet() && core.admit(cx)?.is_ready()) {
+            ready!(self.poll_turn(cx))?;
+        }
+        outbound.unsent.check()?;
+        if matches!(&self.stage, Stage::Fresh(payload) if payload.is_empty()) {
+            return Poll::Ready(Ok(()));
+        }
+        let op = socket.start_send(core.notify(cx.waker()), || self.stage.take_payload());
+        self.stage = Stage::InFlight(op);
+        Poll::Pending
+    }
+
+    /// Waits behind other sends, and is then fresh again.
+    #[cold]
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
+        let outbound = &self.socket.outbound;
         if let Stage::Fresh(_) = self.stage {
-            // A send that has to yield takes its place first, so that no later one overtakes it.
-            let go = outbound.is_quiet() && core.admit(cx)?.is_ready();
-            let Stage::Fresh(payload) = mem::replace(&mut self.stage, Stage::Ended) else {
-                unreachable!()
-            };
-            if go {
-                return Poll::Ready(Ok(payload));
-            }
-            let place = outbound.turns.join();
-            self.stage = Stage::Queued(Box::pin(async move {
-                cancellable(
-                    "send",
-                    place.until(|place| !outbound.sending.get() && place.is_first()),
-                )
-                .await?;
-                Ok(payload)
-            }));
+            let (payload, place) = (self.stage.take_payload(), outbound.turns.join());
+            let turn = place.until(|place| !outbound.sending.get() && place.is_first());
+            let turn = async { cancellable("send", turn).await.map(|()| payload) };
+            self.stage = Stage::Queued(Box::pin(turn));
         }
         let Stage::Queued(turn) = &mut self.stage else {
             panic!("a send was polled after it had ended")
         };
-        let payload = ready!(turn.as_mut().poll(cx))?;
-        Poll::Ready(core.check().map(|()| payload))
+        self.stage = Stage::Fresh(ready!(turn.as_mut().poll(cx))?);
+        Poll::Ready(self.socket.core().check())
     }
+}
 
+impl Stage<'_> {
     #[inline(always)]
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let socket = self.socket;
-        if let Stage::InFlight(op) = &self.stage {
-            return op.poll_end(cx).map(|result| op.outcome(result).map(drop));
+    fn take_payload(&mut self) -> Payload {
+        match mem::replace(self, Stage::Ended) {
+            Stage::Fresh(payload) => payload,
+            _ => unreachable!("only a fresh send has its payload"),
         }
-        let rest = ready!(self.poll_turn(cx))?;
-        socket.outbound.unsent.check()?;
-        if rest.is_empty() {
-            return Poll::Ready(Ok(()));
-        }
-        let request = Request::Send { socket: socket.handle.clone(), rest, begun: false };
-        socket.outbound.sending.set(true);
-        self.stage = Stage::InFlight(Op::start(socket.core(), request, socket.clone(), cx));
-        Poll::Pending
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Socket;
 use super::inbound::polled::Reader;
 use super::socket::Shared;
-use crate::driver::{Payload, Request};
+use crate::driver::{Nanos, Payload};
 use crate::error::Cancelled;
 use crate::memory::Chunk;
 use crate::op::Op;
@@ -50,11 +50,7 @@ impl PollStream {
         PollStream {
             reader: Reader::default(),
             unread: None,
-            writer: Writer {
-                send: Sending::Idle,
-                timeout: Duration::MAX,
-                detour: Detour::default(),
-            },
+            writer: Writer { send: Sending::Idle, timeout: Nanos::MAX, detour: Detour::default() },
             linger: Duration::from_secs(5),
             socket,
             scope: scope.clone(),
@@ -72,7 +68,7 @@ impl PollStream {
     /// `TimedOut` for good. By default there is no limit.
     #[must_use]
     pub fn send_timeout(mut self, timeout: Duration) -> PollStream {
-        self.writer.timeout = timeout;
+        self.writer.timeout = timeout.into();
         self
     }
 
@@ -193,7 +189,7 @@ enum Sending {
 
 struct Writer {
     send: Sending,
-    timeout: Duration,
+    timeout: Nanos,
     detour: Detour,
 }
 
@@ -265,16 +261,10 @@ impl Writer {
             }
         };
 
-        let core = socket.core();
-        let request = Request::Send { socket: socket.handle.clone(), rest, begun: false };
-        socket.outbound.sending.set(true);
-        let op = Op::start(core, request, socket.clone(), cx);
-        core.tree(|tree| {
-            tree.set_notify(op.node(), Notify::NOBODY);
-            if self.timeout != Duration::MAX {
-                tree.restart(op.node().reference(), self.timeout.into());
-            }
-        });
+        let op = socket.start_send(Notify::NOBODY, || rest);
+        if self.timeout != Nanos::MAX {
+            socket.core().tree.restart(op.node().reference(), self.timeout);
+        }
         self.send = Sending::InFlight(op);
         Poll::Ready(Ok(accepted))
     }

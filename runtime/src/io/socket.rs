@@ -50,7 +50,7 @@ impl Sink for Shared {
         match request {
             Request::Send { rest, begun, .. } => {
                 self.inbound.note_if_broken(result);
-                self.outbound.ended(rest, begun)
+                self.outbound.ended(&rest, begun && result <= 0)
             }
             request => self.inbound.ended(request, result),
         }
@@ -83,7 +83,7 @@ impl Socket {
     /// A stream socket of the same family as `like`, neither bound nor connected.
     pub fn stream(like: &Address) -> io::Result<Socket> {
         let handle = match Core::try_current() {
-            Some(core) => core.driver(|driver| driver.socket(like.0.domain(), Type::STREAM)),
+            Some(core) => core.driver().socket(like.0.domain(), Type::STREAM),
             None => Handle::socket(like.0.domain(), Type::STREAM),
         };
         handle.map(Socket::new)

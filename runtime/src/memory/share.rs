@@ -18,6 +18,8 @@ pub(crate) struct Share {
     parent: Option<Rc<Share>>,
     limit: usize,
     reserved: usize,
+    /// It has neither, and nor has any share around it, so it only counts.
+    is_free: bool,
     /// Its own buffers, and what its children count for.
     held: Cell<usize>,
     /// Blocks set aside for the reservation.
@@ -38,6 +40,7 @@ impl Share {
         parent.iter().for_each(|parent| parent.add(reserved));
         Rc::new(Share {
             arena: arena.clone(),
+            is_free: parent.is_none() && limit == usize::MAX && reserved == 0,
             parent,
             limit,
             reserved,
@@ -74,7 +77,7 @@ impl Share {
 
     #[inline]
     pub(crate) fn has_room(&self, count: usize) -> bool {
-        self.blocker(count).is_none()
+        self.is_free || self.blocker(count).is_none()
     }
 
     /// Waits until there is room for `count` more.
@@ -100,12 +103,15 @@ impl Share {
     #[inline]
     pub(super) fn acquire(&self) {
         self.arena.held.set(self.arena.held.get() + 1);
-        self.add(1);
+        if self.is_free { self.held.update(|held| held + 1) } else { self.add(1) }
     }
 
     #[inline]
     pub(super) fn release(&self) {
         self.arena.held.set(self.arena.held.get() - 1);
+        if self.is_free {
+            return self.held.update(|held| held - 1);
+        }
         self.subtract(1);
         if self.held.get() + self.spare.borrow().len() < self.reserved {
             self.spare.borrow_mut().push(self.arena.take());
@@ -124,7 +130,7 @@ impl Share {
     }
 
     /// The nearest share whose limit stands in the way of `count` more.
-    #[inline]
+    #[inline(never)]
     fn blocker(&self, mut count: usize) -> Option<&Share> {
         self.ancestry().find(|share| {
             let full = count > share.limit - share.held.get();
@@ -133,7 +139,7 @@ impl Share {
         })
     }
 
-    #[inline]
+    #[inline(never)]
     fn add(&self, mut count: usize) {
         for share in self.ancestry() {
             let before = share.held.replace(share.held.get() + count);
@@ -141,7 +147,7 @@ impl Share {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn subtract(&self, mut count: usize) {
         for share in self.ancestry() {
             share.held.set(share.held.get() - count);

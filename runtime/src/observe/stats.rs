@@ -37,7 +37,8 @@ pub fn stats() -> Stats {
 }
 
 pub(super) fn stats_of(core: &Core) -> Stats {
-    let (operations, counters) = core.driver(|driver| (driver.in_flight(), driver.counters()));
+    let operations = core.driver().in_flight();
+    let counters = core.driver().counters();
     Stats {
         tasks: core.tree(|tree| tree.nodes().filter(|node| node.kind.get() == Kind::Task).count()),
         operations,

@@ -105,21 +105,6 @@ impl Tree {
         chain(self.store.grow())
     }
 
-    /// Adds an operation that a future holds. `submit` is given its slot.
-    #[inline(always)]
-    pub(crate) fn insert_op(
-        &self,
-        parent: NodeId,
-        name: &'static str,
-        submit: impl FnOnce(u32) -> OpId,
-    ) -> NodeId {
-        let node = self.insert(parent, Kind::Op, name);
-        node.set_detail(submit(node.reference().slot()).to_bits());
-        node.work.set(Work::InFlight);
-        node.held.set(true);
-        node
-    }
-
     /// Adds a task that is not scheduled yet.
     #[inline(always)]
     pub(crate) fn insert_task(&self, scope: NodeId, name: &'static str) -> NodeId {

@@ -272,6 +272,14 @@ impl Node {
         self.detail.get().addr() as u64
     }
 
+    /// Makes it the node of a request that a future waits for.
+    #[inline(always)]
+    pub(crate) fn set_in_flight(&self, op: OpId) {
+        self.set_detail(op.to_bits());
+        self.work.set(Work::InFlight);
+        self.held.set(true);
+    }
+
     /// The request of an operation that is in flight.
     pub(super) fn op(&self) -> OpId {
         OpId::from_bits(self.detail.get().addr() as u64)

@@ -1,7 +1,7 @@
 //! `recv`, `read_exact` and `accept`.
 
 use super::receive::{Intake, Receive};
-use super::{Arrival, Queue};
+use super::{Arrival, Queue, ending};
 use crate::buf::{Buf, Pool};
 use crate::driver::{Handle, Peer, Request};
 use crate::io::{Address, Socket};
@@ -72,15 +72,6 @@ impl Socket {
     }
 }
 
-/// How a stream ended. That stays in the queue, so that a reset never turns into a clean end.
-pub(super) fn ending(last: Option<&Arrival>) -> io::Result<()> {
-    match last {
-        Some(Arrival::End) => Ok(()),
-        Some(&Arrival::Failed(number)) => Err(io::Error::from_raw_os_error(number)),
-        _ => Err(io::Error::from_raw_os_error(libc::ENOTCONN)),
-    }
-}
-
 struct Next<'s>(Pool<'s>);
 
 impl<'s> Intake for Next<'s> {
@@ -100,15 +91,9 @@ impl<'s> Intake for Next<'s> {
         !queue.arrivals.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&self, queue: &mut Queue) -> io::Result<Option<Buf<'s>>> {
-        match queue.arrivals.pop_front_if(|first| matches!(first, Arrival::Bytes(_))) {
-            Some(Arrival::Bytes(chunk)) => {
-                queue.bytes -= chunk.len();
-                Ok(Some(self.0.hand_out(chunk)))
-            }
-            _ => ending(queue.arrivals.front()).map(|()| None),
-        }
+        Ok(queue.pop_bytes()?.map(|chunk| self.0.hand_out(chunk)))
     }
 }
 

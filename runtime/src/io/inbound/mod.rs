@@ -44,17 +44,35 @@ impl Queue {
     }
 
     #[inline(always)]
-    fn push_bytes(&mut self, mut bytes: Chunk) {
+    fn push_bytes(&mut self, bytes: Chunk) {
         self.bytes += bytes.len();
         // Packed together, so that the cap on bytes also bounds the buffers that tiny messages take.
-        if let Some(Arrival::Bytes(last)) = self.arrivals.back_mut()
-            && last.room() >= bytes.len()
-        {
-            bytes.advance(last.append(&bytes));
+        match self.arrivals.back_mut() {
+            Some(Arrival::Bytes(last)) if last.room() >= bytes.len() => _ = last.append(&bytes),
+            _ => self.push(Arrival::Bytes(bytes)),
         }
-        if !bytes.is_empty() {
-            self.push(Arrival::Bytes(bytes));
+    }
+
+    /// The next bytes of a stream that has brought something, or `None` at its end.
+    #[inline(always)]
+    fn pop_bytes(&mut self) -> io::Result<Option<Chunk>> {
+        match self.arrivals.pop_front_if(|first| matches!(first, Arrival::Bytes(_))) {
+            Some(Arrival::Bytes(chunk)) => {
+                self.bytes -= chunk.len();
+                Ok(Some(chunk))
+            }
+            _ => ending(self.arrivals.front()).map(|()| None),
         }
+    }
+}
+
+/// How a stream ended. That stays in the queue, so that a reset never turns into a clean end.
+#[cold]
+fn ending(last: Option<&Arrival>) -> io::Result<()> {
+    match last {
+        Some(Arrival::End) => Ok(()),
+        Some(&Arrival::Failed(number)) => Err(io::Error::from_raw_os_error(number)),
+        _ => Err(io::Error::from_raw_os_error(libc::ENOTCONN)),
     }
 }
 

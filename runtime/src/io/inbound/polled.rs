@@ -1,7 +1,5 @@
 //! The receiving half of a [`PollStream`](crate::io::PollStream).
 
-use super::Arrival;
-use super::calls::ending;
 use super::receive::next_event;
 use crate::driver::Request;
 use crate::io::polled::Detour;
@@ -36,26 +34,16 @@ impl Reader {
                 let checked = op.check();
                 self.op = None;
                 checked?;
-            } else if let Some(standing) = inbound.op.get() {
-                self.op = Op::resume(socket.core(), standing, cx);
-                if self.op.is_none() {
-                    let socket = socket.clone();
-                    self.detour.take(async move { next_event(&socket, standing).await });
-                }
             } else {
-                let request = Request::Recv { socket: socket.handle.clone(), private: None };
-                let op = self.op.insert(Op::start(socket.core(), request, socket.clone(), cx));
-                inbound.op.set(Some(op.node()));
-                return Poll::Pending;
+                match socket.hold_inbound(cx, |socket| Request::Recv { socket, private: None }) {
+                    Ok(op) => self.op = Some(op),
+                    Err(other) => {
+                        let socket = socket.clone();
+                        self.detour.take(async move { next_event(&socket, other).await });
+                    }
+                }
             }
         }
-        let mut queue = inbound.queue.borrow_mut();
-        Poll::Ready(match queue.arrivals.pop_front_if(|first| matches!(first, Arrival::Bytes(_))) {
-            Some(Arrival::Bytes(chunk)) => {
-                queue.bytes -= chunk.len();
-                Ok(Some(chunk))
-            }
-            _ => ending(queue.arrivals.front()).map(|()| None),
-        })
+        Poll::Ready(inbound.queue.borrow_mut().pop_bytes())
     }
 }

@@ -9,9 +9,10 @@ use crate::buf::Pool;
 use crate::driver::{Handle, Request};
 use crate::error::Cancelled;
 use crate::io::socket::Shared;
+use crate::memory::Share;
 use crate::op::Op;
 use crate::task::cancellable;
-use crate::tree::NodeId;
+use crate::tree::{NodeId, Notify};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -41,6 +42,18 @@ enum Waiting<'a> {
     ForKernel(Op),
     /// For room in the pool, or for another call's operation. Rare, so boxed.
     Otherwise(Pin<Box<dyn Future<Output = Result<(), Cancelled>> + 'a>>),
+}
+
+impl<'a> Waiting<'a> {
+    #[cold]
+    fn for_room(share: Rc<Share>) -> Self {
+        Waiting::Otherwise(Box::pin(async move { cancellable("pool", share.room(1)).await }))
+    }
+
+    #[cold]
+    fn behind(socket: &'a Shared, op: NodeId) -> Self {
+        Waiting::Otherwise(Box::pin(next_event(socket, op)))
+    }
 }
 
 pub(super) struct Receive<'a, I> {
@@ -85,34 +98,13 @@ impl<'a, I: Intake> Receive<'a, I> {
     /// Begins the next wait: for the pool if that is full, else for the kernel.
     #[inline(always)]
     fn begin_wait(&mut self, cx: &Context<'_>) {
-        let (socket, core) = (self.socket, self.socket.core());
-        if let Some(pool) = self.intake.pool().filter(|pool| !pool.share.has_room(1)) {
-            let share = pool.share.clone();
-            self.waiting =
-                Waiting::Otherwise(Box::pin(
-                    async move { cancellable("pool", share.room(1)).await },
-                ));
-        } else if let Some(op) = socket.inbound.op.get() {
-            match Op::resume(core, op, cx) {
-                Some(op) => self.waiting = Waiting::ForKernel(op),
-                None => self.waiting = Waiting::Otherwise(Box::pin(next_event(socket, op))),
-            }
-        } else {
-            self.arm(cx);
-        }
-    }
-
-    #[inline(never)]
-    fn arm(&mut self, cx: &Context<'_>) {
-        let socket = self.socket;
-        let op = Op::start(
-            socket.core(),
-            self.intake.request(socket.handle.clone()),
-            socket.clone(),
-            cx,
-        );
-        socket.inbound.op.set(Some(op.node()));
-        self.waiting = Waiting::ForKernel(op);
+        self.waiting = match self.intake.pool().filter(|pool| !pool.share.has_room(1)) {
+            Some(full) => Waiting::for_room(full.share.clone()),
+            None => match self.socket.hold_inbound(cx, |socket| self.intake.request(socket)) {
+                Ok(op) => Waiting::ForKernel(op),
+                Err(other) => Waiting::behind(self.socket, other),
+            },
+        };
     }
 
     /// Waits until the queue is ready and the pool has room.
@@ -129,6 +121,32 @@ impl<'a, I: Intake> Receive<'a, I> {
                 return Poll::Pending;
             }
         }
+    }
+}
+
+impl Shared {
+    /// Takes hold of the inbound operation, which `request` makes if there is none. Fails with one
+    /// that another call holds, or that is stopping.
+    #[inline(always)]
+    pub(super) fn hold_inbound(
+        self: &Rc<Self>,
+        cx: &Context<'_>,
+        request: impl FnOnce(Rc<Handle>) -> Request,
+    ) -> Result<Op, NodeId> {
+        let (core, inbound) = (self.core(), &self.inbound);
+        // First, because it may run user code.
+        let notify = core.notify(cx.waker());
+        match inbound.op.get() {
+            Some(op) => Op::resume(core, op, notify).ok_or(op),
+            None => Ok(self.arm(notify, request(self.handle.clone()))),
+        }
+    }
+
+    #[inline(never)]
+    fn arm(self: &Rc<Self>, notify: Notify, request: Request) -> Op {
+        let op = Op::start(self.core(), notify, self.clone(), || request);
+        self.inbound.op.set(Some(op.node()));
+        op
     }
 }
 
