@@ -45,7 +45,7 @@ pub struct Scope<'s, 'env: 's, E> {
     // `Runner` empties it.
     cleanup: ManuallyDrop<RefCell<Option<Box<Cleanup<'s, 'env, E>>>>>,
     pool: OnceCell<Rc<Share>>,
-    invariant: PhantomData<(&'s mut &'s (), &'env mut &'env (), fn(E) -> E)>,
+    invariant: PhantomData<(&'s mut &'s (), &'env mut &'env (), *mut E)>,
 }
 
 impl<'s, 'env, E> Scope<'s, 'env, E> {
