@@ -7,17 +7,17 @@
 use super::backoff::Backoff;
 use crate::buf::Pool;
 use crate::context::Core;
-use crate::driver::{Handle, Request};
+use crate::driver::{Handle, Request, Sink};
 use crate::error::Cancelled;
-use crate::op;
+use crate::op::Op;
 use crate::task::cancellable;
-use crate::waitlist::{Place, WaitList};
+use crate::waitlist::WaitList;
 use socket2::SockRef;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::ready;
 use std::{fmt, io};
 
 /// Attempts in a row that may find a ready descriptor unready, before further ones are paced.
@@ -56,8 +56,8 @@ pub enum Interest {
 pub struct Descriptor {
     pub(super) handle: Rc<Handle>,
     core: OnceCell<Rc<Core>>,
-    readers: WaitList,
-    writers: WaitList,
+    readers: Turns,
+    writers: Turns,
 }
 
 impl Descriptor {
@@ -72,8 +72,8 @@ impl Descriptor {
         Ok(Descriptor {
             handle: Rc::new(Handle::new(fd)),
             core: OnceCell::new(),
-            readers: WaitList::default(),
-            writers: WaitList::default(),
+            readers: Turns::default(),
+            writers: Turns::default(),
         })
     }
 
@@ -99,12 +99,7 @@ impl Descriptor {
     /// # Cancellation
     /// Nothing is consumed.
     pub async fn ready(&self, interest: Interest) -> io::Result<()> {
-        let events = match interest {
-            Interest::Read => libc::POLLIN,
-            Interest::Write => libc::POLLOUT,
-        };
-        op::run(self.core(), Request::Ready { handle: self.handle.clone(), events }).await?;
-        Ok(())
+        until_ready(self.core(), &self.handle, interest).await
     }
 
     /// Calls `attempt` until it gives anything but `WouldBlock` or `Interrupted`, and waits for
@@ -134,20 +129,20 @@ impl Descriptor {
         core
     }
 
-    /// Waits for the earlier calls in one direction. Later ones wait until the place is dropped.
-    pub(super) async fn turn(&self, interest: Interest) -> Result<Place<'_>, Cancelled> {
-        let (name, place) = match interest {
-            Interest::Read => ("turn to read", self.readers.join()),
-            Interest::Write => ("turn to write", self.writers.join()),
+    /// Waits for the earlier calls in one direction. Later ones wait until the turn is dropped.
+    pub(super) async fn turn(&self, interest: Interest) -> Result<Turn<'_>, Cancelled> {
+        let (name, turns) = match interest {
+            Interest::Read => ("turn to read", &self.readers),
+            Interest::Write => ("turn to write", &self.writers),
         };
-        if !place.is_first() {
-            let first = poll_fn(|cx| {
-                place.register(cx.waker());
-                if place.is_first() { Poll::Ready(()) } else { Poll::Pending }
-            });
-            cancellable(name, first).await?;
+        if turns.taken.get() || !turns.waiting.is_empty() {
+            let place = turns.waiting.join();
+            let first = place.until(|place| !turns.taken.get() && place.is_first());
+            // Rare, so boxed.
+            Box::pin(cancellable(name, first)).await?;
         }
-        Ok(place)
+        turns.taken.set(true);
+        Ok(Turn(turns))
     }
 
     /// [`when_ready`](Self::when_ready), for a caller whose turn it is.
@@ -165,7 +160,7 @@ impl Descriptor {
                 outcome => return outcome,
             }
             backoff.pause().await?;
-            self.ready(interest).await?;
+            until_ready(self.core(), &self.handle, interest).await?;
         }
     }
 
@@ -182,10 +177,55 @@ impl Descriptor {
             match self.when_ready(Interest::Read, if_room).await? {
                 Some(output) => return Ok(output),
                 // Out of turn, so that a full pool does not hold up the readers with other pools.
-                None => pool.room().await?,
+                None => Box::pin(pool.room()).await?,
             }
         }
     }
+}
+
+/// The calls in one direction. One that is alone joins no list, and so allocates nothing.
+#[derive(Default)]
+struct Turns {
+    taken: Cell<bool>,
+    waiting: WaitList,
+}
+
+pub(super) struct Turn<'a>(&'a Turns);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.taken.set(false);
+        self.0.waiting.wake_first();
+    }
+}
+
+/// Waits until `handle` is ready.
+pub(super) fn until_ready(
+    core: &Rc<Core>,
+    handle: &Rc<Handle>,
+    interest: Interest,
+) -> impl Future<Output = io::Result<()>> {
+    let events = match interest {
+        Interest::Read => libc::POLLIN,
+        Interest::Write => libc::POLLOUT,
+    };
+    let mut op = None;
+    poll_fn(move |cx| {
+        if op.is_none() {
+            core.assert_current();
+            ready!(core.admit(cx))?;
+        }
+        let op = op.get_or_insert_with(|| {
+            let request = || Request::Ready { handle: handle.clone(), events };
+            Op::start(core, core.notify(cx.waker()), handle.clone(), request)
+        });
+        op.poll_end(cx).map(|result| op.outcome(result).map(drop))
+    })
+}
+
+/// A wait for readiness brings nothing to keep, so its handle can stand in for a sink.
+impl Sink for Handle {
+    fn ended(&self, _: Request, _: i32) {}
 }
 
 impl AsFd for Descriptor {
