@@ -6,11 +6,11 @@
 //!
 //! Whatever is out of the ordinary ends the splicing, and is left to receives and sends.
 
+use super::descriptor::{Interest, until_ready};
 use super::pipe::{read_into, without_sigpipe};
 use super::socket::Shared;
 use crate::context::OnDrop;
 use crate::driver::Request;
-use crate::op;
 use crate::time::within;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice};
@@ -25,8 +25,8 @@ use std::time::Duration;
 const BULK: usize = 64 * 1024;
 /// It ends after this many steps in a row that move less than that half,
 const SMALL_STEPS: u32 = 4;
-/// or when nothing has come for this long.
-const LULL: Duration = Duration::from_millis(50);
+/// or when nothing has come for this long, which is more than a distant sender's round trip.
+const LULL: Duration = Duration::from_millis(250);
 /// The most that one step moves, and so the most that it can leave in the source's queue.
 const PIPE_SIZE: usize = 256 * 1024;
 
@@ -56,8 +56,8 @@ pub(super) async fn splice_while_busy(
     while small_steps < SMALL_STEPS && is_clear(from, to) {
         let interrupted = OnDrop(|| from.interrupted.set(true));
         // Even if bytes are known to be there: the wait gives the other tasks their turn.
-        let readable = Request::Ready { handle: from.handle.clone(), events: libc::POLLIN };
-        let is_readable = matches!(within(LULL, op::run(from.core(), readable)).await, Ok(Ok(_)));
+        let readable = until_ready(from.core(), &from.handle, Interest::Read);
+        let is_readable = matches!(within(LULL, readable).await, Ok(Ok(_)));
         from.core().check()?;
         mem::forget(interrupted);
 

@@ -4,6 +4,7 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use ringfence::io::Socket;
 use ringfence::scope;
 use ringfence::task::yield_now;
+use ringfence::time::timeout;
 use ringfence_net::{TcpOptions, TcpStream, UnixStream};
 use ringfence_testkit::*;
 use socket2::SockRef;
@@ -208,6 +209,29 @@ fn stopping_a_splice_loses_nothing_and_sends_no_more() {
         assert_eq!(stopped.await.unwrap(), to.bytes_sent());
         assert!(to.bytes_sent() < BACKLOG as u64 && from.was_interrupted());
         assert!(relay_all(from.as_ref(), to.as_ref(), &reader).await == patterned(BACKLOG));
+    });
+}
+
+#[test]
+fn a_receiver_that_stalls_leaves_the_rest_in_the_kernel() {
+    on_real_backends(async || {
+        let ((writer, from), (to, reader)) = (pair().await, narrow_pair().await);
+        let all = patterned(4 * TOO_MUCH);
+        let exchange = scope("exchange").fail_fast(async |s| {
+            s.spawn("writer", async {
+                writer.send_all(all.clone()).await?;
+                writer.shutdown(Shutdown::Write).await
+            });
+            let relay = from.as_ref().relay_to(to.as_ref(), s.pool(), || {});
+            timeout(SHORT * 20, relay).await.unwrap_err();
+            to.shutdown(Shutdown::Write).await?;
+            let sent = recv_to_end(&reader, s.pool()).await?;
+            assert!(sent == all[..to.bytes_sent() as usize]);
+            let rest = recv_to_end(&from, s.pool()).await?;
+            assert!(all.ends_with(&rest) && all.len() - sent.len() - rest.len() <= 256 * 1024);
+            Ok(())
+        });
+        exchange.await.unwrap();
     });
 }
 
