@@ -32,7 +32,7 @@ impl Shared {
 }
 
 /// What the connections of one core share.
-pub(super) struct Local<'a> {
+pub(super) struct PerCore<'a> {
     pub(super) shared: &'a Shared,
     stopping: Event,
 }
@@ -45,7 +45,7 @@ pub(super) struct Local<'a> {
 pub struct Connection<'c> {
     pub(super) peer: SocketAddr,
     pub(super) pool: Pool<'c>,
-    pub(super) local: &'c Local<'c>,
+    pub(super) core: &'c PerCore<'c>,
 }
 
 impl<'c> Connection<'c> {
@@ -64,7 +64,7 @@ impl<'c> Connection<'c> {
     /// Whether the server is stopping: this core's listener is closed, and the grace period runs.
     #[must_use]
     pub fn is_stopping(self) -> bool {
-        self.local.stopping.is_set()
+        self.core.stopping.is_set()
     }
 
     /// Waits until the server [is stopping](Self::is_stopping). For a handler with something to say
@@ -73,7 +73,7 @@ impl<'c> Connection<'c> {
     /// # Cancellation
     /// Nothing is lost.
     pub fn stopping(self) -> impl Future<Output = Result<(), Cancelled>> + 'c {
-        self.local.stopping.wait()
+        self.core.stopping.wait()
     }
 
     /// Awaits `future`, or drops it and gives `None` once the server
@@ -130,20 +130,20 @@ impl Acceptor {
         handler: impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
         let (listener, shared) = (self.listener, &*self.shared);
-        let (local, handler) = (&Local { shared, stopping: Event::new() }, &handler);
+        let (core, handler) = (&PerCore { shared, stopping: Event::new() }, &handler);
         let mut waiting = Waiting::new();
         let connections = scope("connections").supervise(log_failure, async |s| {
             let accepting =
                 scope("accept").cancel_on(shared.stop.accepting()).fail_fast(async |_| {
-                    accept_for_ever(s, local, &listener, &mut waiting, handler).await
+                    accept_for_ever(s, core, &listener, &mut waiting, handler).await
                 });
             let Err(ended) = accepting.await;
             if !ended.failures().is_empty() {
                 return Err(ended.into_cause());
             }
             close(listener, &mut waiting).await?;
-            local.stopping.set();
-            Ok(admit(s, local, &mut waiting, handler).await?)
+            core.stopping.set();
+            Ok(admit(s, core, &mut waiting, handler).await?)
         });
         let result = connections.await;
         shared.stop.note_closed(waiting.len());
@@ -175,9 +175,9 @@ pub async fn accept_loop(
     handler: impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
 ) -> io::Result<Infallible> {
     let shared = &Shared::new(limit, StopHandle::new())?;
-    let (local, handler) = (&Local { shared, stopping: Event::new() }, &handler);
+    let (core, handler) = (&PerCore { shared, stopping: Event::new() }, &handler);
     let connections = scope("connections").supervise(log_failure, async |s| {
-        accept_for_ever(s, local, listener, &mut Waiting::new(), handler).await
+        accept_for_ever(s, core, listener, &mut Waiting::new(), handler).await
     });
     connections.await.map_err(|error| error.into_cause())
 }
@@ -186,7 +186,7 @@ pub async fn accept_loop(
 /// could starve the others.
 async fn accept_for_ever<'s>(
     scope: &'s ringfence::Scope<'s, '_, io::Error>,
-    local: &'s Local<'s>,
+    core: &'s PerCore<'s>,
     listener: &TcpListener,
     waiting: &mut Waiting,
     handler: &'s impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
@@ -194,6 +194,6 @@ async fn accept_for_ever<'s>(
     let mut warned = None;
     loop {
         waiting.push_back(accept(listener, &mut warned).await?);
-        admit(scope, local, waiting, handler).await?;
+        admit(scope, core, waiting, handler).await?;
     }
 }

@@ -1,6 +1,6 @@
 //! The connections of one listener: taking them, and running a handler for each.
 
-use super::acceptor::{Connection, Local};
+use super::acceptor::{Connection, PerCore};
 use crate::{TcpListener, TcpStream};
 use pin_project_lite::pin_project;
 use ringfence::time::{now, sleep};
@@ -68,15 +68,15 @@ pub(super) async fn close(listener: TcpListener, waiting: &mut Waiting) -> io::R
 /// Gives each waiting connection a task, as the limit allows. If cancelled, the rest still wait.
 pub(super) async fn admit<'s>(
     scope: &'s Scope<'s, '_, io::Error>,
-    local: &'s Local<'s>,
+    core: &'s PerCore<'s>,
     waiting: &mut Waiting,
     handler: &'s impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
 ) -> Result<(), Cancelled> {
     while !waiting.is_empty() {
-        local.shared.limit.take().await?;
-        let place = Place(local);
+        core.shared.limit.take().await?;
+        let place = Place(core);
         let (stream, peer) = waiting.pop_front().expect("it is not empty");
-        let connection = Connection { peer, pool: scope.pool(), local };
+        let connection = Connection { peer, pool: scope.pool(), core };
         // Called out here, so that the task holds the handler's future and no copy of its arguments.
         // The panic hook has printed a panic by the time it is caught.
         if let Ok(future) = catch_unwind(AssertUnwindSafe(|| handler(stream, connection))) {
@@ -87,7 +87,7 @@ pub(super) async fn admit<'s>(
 }
 
 /// A connection's place under the limit.
-struct Place<'a>(&'a Local<'a>);
+struct Place<'a>(&'a PerCore<'a>);
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
