@@ -9,8 +9,8 @@ use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Reason};
 use crate::memory::Share;
 use crate::span::Span;
-use crate::tree::{Count, Kind, NodeId, NodeRef};
-use std::cell::{Cell, OnceCell};
+use crate::tree::{Count, Kind, NodeRef};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -37,10 +37,9 @@ struct Service {
     owner: NodeRef,
     /// The scope, until it has ended.
     scope: Cell<Option<(*const (), Adopt)>>,
-    /// The node of what is polled from outside, or why there is none.
-    annex: Cell<Result<NodeId, Cancelled>>,
-    /// What is polled from outside lives beneath this, so that the scope can end all of it.
-    region: Cell<Option<Region>>,
+    /// What is polled from outside lives beneath this, so that the scope can end all of it. Such a
+    /// poll may itself end the scope, so it has a share, which keeps the node that it runs as.
+    annex: RefCell<Result<Rc<Region>, Cancelled>>,
 }
 
 /// A scope's side of its [`Spawner`]s.
@@ -61,11 +60,16 @@ impl Host {
 }
 
 impl Service {
+    #[inline(always)]
+    fn annex(&self) -> Result<Rc<Region>, Cancelled> {
+        self.annex.borrow().clone()
+    }
+
     fn close(&self) {
         if self.scope.take().is_some() {
             let cause = self.core.tree(|tree| tree.resolve(self.owner)?.cancelled());
-            self.annex.set(Err(cause.unwrap_or(Cancelled::new(Reason::Request, self.name))));
-            if let Some(annex) = self.region.take() {
+            let why = cause.unwrap_or(Cancelled::new(Reason::Request, self.name));
+            if let Ok(annex) = self.annex.replace(Err(why)) {
                 annex.finish();
                 self.core.tree(|tree| tree.abandon(annex.node));
             }
@@ -89,9 +93,8 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
             let annex = core.poll_as(scope, || {
                 Region::open(core.clone(), Kind::Timeout, "spawner", Tick::NEVER)
             });
-            let node = annex.as_ref().map(|annex| annex.node).map_err(|&refused| refused);
             // The scope may be cancelled already.
-            node.into_iter().for_each(|node| core.tree(|tree| tree.adopt(node, scope)));
+            annex.iter().for_each(|annex| core.tree(|tree| tree.adopt(annex.node, scope)));
             let Pool { share, owner } = self.pool();
             Spawner(Rc::new(Service {
                 core: core.clone(),
@@ -99,8 +102,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
                 share: share.clone(),
                 owner,
                 scope: Cell::new(Some((ptr::from_ref(self).cast(), adopt::<E>))),
-                annex: Cell::new(node),
-                region: Cell::new(annex.ok()),
+                annex: RefCell::new(annex.map(Rc::new)),
             }))
         };
         self.host.0.get_or_init(open).clone()
@@ -165,7 +167,7 @@ impl Spawner {
     }
 
     fn start(&self, name: &'static str, job: Job, background: bool) -> Result<(), Cancelled> {
-        let Some((scope, adopt)) = self.0.scope.get() else { return self.0.annex.get().map(drop) };
+        let Some((scope, adopt)) = self.0.scope.get() else { return self.0.annex().map(drop) };
         let mut job = Some(job);
         // SAFETY: the two were made for each other. The scope is pinned in its own future, so it is
         // dropped before its memory is reused, and its `Host` then clears the pointer. No user code
@@ -204,9 +206,9 @@ impl Spawner {
     /// Runs `poll` as part of the scope, unless that has ended.
     #[inline]
     pub(crate) fn enter<T>(&self, poll: impl FnOnce() -> T) -> Result<T, Cancelled> {
-        let node = self.0.annex.get()?;
+        let annex = self.0.annex()?;
         self.0.core.assert_current();
-        Ok(self.0.core.poll_as(node, poll))
+        Ok(self.0.core.poll_as(annex.node, poll))
     }
 }
 

@@ -340,6 +340,34 @@ fn a_refused_job_may_own_the_scope_that_refuses_it() {
 }
 
 #[test]
+fn what_runs_through_a_spawner_may_drop_its_scope_and_go_on() {
+    /// Drops the service when it is polled, and opens a scope when it is dropped itself.
+    struct Closer<'a>(Option<Box<dyn Any>>, &'a Cell<bool>);
+    impl Future for Closer<'_> {
+        type Output = ();
+        fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<()> {
+            Poll::Ready(drop(self.0.take()))
+        }
+    }
+    impl Drop for Closer<'_> {
+        fn drop(&mut self) {
+            let late = pin!(scope("late").fail_fast(async |s| {
+                s.spawn("child", forever());
+                fail("it was not refused").await
+            }));
+            let polled = late.poll(&mut Context::from_waker(Waker::noop()));
+            self.1.set(matches!(polled, Poll::Ready(Err(error)) if error.cancelled().is_some()));
+        }
+    }
+    on_every_backend(async || {
+        let (service, spawner) = started_service(&CancelHandle::new(), Waker::noop());
+        let was_refused = Cell::new(false);
+        let _ = spawner.run(Closer(Some(service), &was_refused)).await;
+        assert!(was_refused.get());
+    });
+}
+
+#[test]
 fn the_waker_of_a_scope_may_drop_it_when_a_job_is_spawned() {
     struct Dropper(Mutex<Option<Local<Box<dyn Any>>>>);
     impl ArcWake for Dropper {
