@@ -5,11 +5,12 @@
 
 use super::Node;
 use std::cell::RefCell;
+use std::fmt;
 use std::ops::Deref;
 use std::ptr::NonNull;
-use std::{array, fmt};
 
-/// A node that its holder knows to be alive. Whoever keeps one also keeps the node's core.
+/// A node that its holder knows to be alive. Whoever keeps one also keeps the node's core: it is a
+/// part of the core, or lies beside an `Rc<Core>` or a borrow of one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct NodeId(NonNull<Node>);
 
@@ -59,7 +60,7 @@ impl Store {
     /// The node in a slot, which may be free.
     #[inline(always)]
     pub(super) fn get(&self, slot: u32) -> Option<NodeId> {
-        // SAFETY: the reference is gone before anything else runs.
+        // SAFETY: the reference ends with this statement, which calls nothing that borrows the cell.
         let page = *unsafe { self.0.try_borrow_unguarded() }.ok()?.get(slot as usize / PAGE)?;
         // SAFETY: the remainder is inside the page.
         Some(NodeId(unsafe { page.cast::<Node>().add(slot as usize % PAGE) }))
@@ -81,8 +82,10 @@ impl Store {
             first < 1 << NodeRef::SLOT_BITS,
             "one core holds at most 67 million tasks, scopes and waits"
         );
-        let page = array::from_fn(|index| Node::free(NodeRef(u64::from(first) + index as u64)));
-        let page = NonNull::from(Box::leak(Box::new(page)));
+        // Not as an array, which would pass through the stack, however deep that is by now.
+        let nodes = (first..).take(PAGE).map(|slot| Node::free(NodeRef(slot.into())));
+        let page = Box::<[Node; PAGE]>::try_from(nodes.collect::<Box<[_]>>());
+        let page = NonNull::from(Box::leak(page.ok().expect("there are that many")));
         self.0.borrow_mut().push(page);
         self.slots(first)
     }
