@@ -4,9 +4,11 @@
 //! Unsafe blocks cite these by number.
 //!
 //! 1. The allocation is a [`Whole`], and stays in place until its last [`Hold`] is dropped.
-//! 2. The scope's hold is kept in the task's node. Only the scope's `Runner` takes it from there,
-//!    and only through that hold, which is `&mut`, is the future touched.
-//! 3. A hold has the scope's lifetime, which the future and its value outlive.
+//! 2. There are two holds: the scope's [`Child`] and the task's [`Claim`]. Only through the first,
+//!    borrowed `&mut`, is the future polled or given up. While the child runs, that hold is kept in
+//!    the task's node, where only the scope's `Runner` reaches it.
+//! 3. A hold has the scope's lifetime, which the future and its value outlive. One that is in a
+//!    node is taken out before the `Runner` is gone, or never.
 
 use super::roster::Roster;
 use crate::context::OnDrop;
@@ -170,6 +172,7 @@ impl<'s, E> Child<'s, E> {
     /// scope's `Runner`, and must have no other [`Seated`] of this task.
     #[inline(always)]
     pub(super) unsafe fn of(task: NodeId, roster: &'s Roster) -> Seated<'s, E> {
+        debug_assert_eq!(task.parent.get(), Some(roster.region.node));
         let header = NonNull::new(task.child().get().cast()).expect("a task has a child");
         Seated { child: ManuallyDrop::new(Child(Hold { header, roster }, PhantomData)), task }
     }

@@ -126,7 +126,8 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         let (core, mut next, mut error) = (self.core(), Some(first), None);
         while let Some(task) = next {
             next = task.begin_task();
-            // SAFETY: a scope's ready list holds only its own tasks, and only this removes them.
+            // SAFETY: a scope's ready list holds only its own live tasks (the tree's rules 1 and 2).
+            // No other pass is under way, since this one has the runner `&mut`.
             let mut child = unsafe { Child::of(task, self.roster()) };
             let polled = match task.work.get() {
                 Work::Queued => {

@@ -80,7 +80,8 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
         let (core, node, scope) = (self.core(), self.node(), self.scope);
         scope.roster.phase.set(Phase::Closed);
         let tasks: Vec<_> = scope.roster.tasks().collect();
-        // SAFETY: they are this scope's tasks, and no pass is under way while the runner is dropped.
+        // SAFETY: they are this scope's tasks (the tree's rule 1), each is taken once, and no pass is
+        // under way while the runner is dropped.
         let take = |&task| unsafe { Child::<E>::of(task, &scope.roster) }.take();
         let mut children: Vec<_> = tasks.iter().rev().map(take).collect();
         let deferred = scope.cleanup(|cleanup| mem::take(&mut cleanup.deferred));

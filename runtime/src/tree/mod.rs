@@ -2,6 +2,16 @@
 //!
 //! The tree polls no futures and runs no user code. Wakers from elsewhere that need waking or
 //! dropping are [deferred](Tree::next_deferred), for the caller to see to once its work is done.
+//!
+//! # Rules
+//! A scope finds its children through their nodes, so its unsafe code leans on these. Debug builds
+//! assert them.
+//!
+//! 1. A task stays under the scope that spawned it, until that scope removes it.
+//! 2. A task is in its scope's ready list, or in the pass made of that, at most once, and only while
+//!    it is [`Run::Ready`]. It is not removed meanwhile.
+//! 3. The tree never writes a task's [`child`](Node::child). A [`NodeRef`] may be the wrong node once
+//!    its generation has wrapped, so what is done through one is harmless or checks the kind.
 
 mod cancel;
 mod deadline;
@@ -88,6 +98,7 @@ impl Tree {
     /// Adds an uncancelled node.
     #[inline(always)]
     pub(crate) fn insert(&self, parent: NodeId, kind: Kind, name: &'static str) -> NodeId {
+        debug_assert_ne!(parent.kind.get(), Kind::Free, "a node outlives its poll");
         let born = self.birth_time();
         let node = self.free.get().unwrap_or_else(|| self.grow());
         self.free.set(node.next.get());
@@ -121,6 +132,8 @@ impl Tree {
     /// Removes a node. Whatever still lives beneath it passes to its parent.
     #[inline(always)]
     pub(crate) fn remove(&self, node: NodeId) {
+        debug_assert_ne!(node.kind.get(), Kind::Free, "a node is removed once");
+        debug_assert_ne!((node.kind.get(), node.run.get()), (Kind::Task, Run::Ready), "rule 2");
         if !node.is_bare() || self.record.is_probed.get() {
             self.strip(node);
         }
@@ -153,6 +166,8 @@ impl Tree {
     /// from a parent to the grandparent, which counts it already.
     #[inline(always)]
     pub(crate) fn adopt(&self, node: NodeId, parent: NodeId) {
+        debug_assert_ne!(node.kind.get(), Kind::Task, "rule 1");
+        debug_assert!(node != parent && parent.kind.get() != Kind::Free);
         if node.parent.get() != Some(parent) {
             unlink(node);
             link(node, parent);

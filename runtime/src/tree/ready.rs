@@ -100,6 +100,7 @@ impl Tree {
     #[inline(always)]
     fn enqueue(&self, task: NodeId) -> NodeId {
         let scope = task.parent.get().expect("a task has a scope");
+        debug_assert_eq!((task.kind.get(), task.run.get()), (Kind::Task, Run::Idle), "rule 2");
         task.run.set(Run::Ready);
         match scope.ready.replace(Some(task)) {
             None => task.ready.set(Some(task)),
@@ -179,6 +180,7 @@ impl NodeId {
     /// Marks a task of the pass as being polled, and returns the one after it.
     #[inline(always)]
     pub(crate) fn begin_task(self) -> Option<NodeId> {
+        debug_assert_eq!(self.run.get(), Run::Ready, "rule 2");
         self.run.set(Run::Polling);
         self.ready.get()
     }
