@@ -196,6 +196,49 @@ fn an_idle_timeout_runs_from_the_last_reset_and_is_not_inherited() {
 }
 
 #[test]
+fn a_reset_stands_though_the_old_limit_runs_out_in_the_same_poll() {
+    // Around the number of resets that share a reading of the clock.
+    for resets in [1, 256, 257] {
+        on_every_backend(async || {
+            let mut last_reset = now();
+            let idle = idle_timeout(SHORT, async |idle| {
+                let old_limit = now() + SHORT;
+                while now() <= old_limit {
+                    idle.reset();
+                    // This fires what is due, and makes the simulator's time pass.
+                    ringfence::task::check_cancelled()?;
+                }
+                last_reset = now();
+                (0..resets).for_each(|_| idle.reset());
+                forever().await
+            });
+            assert_eq!(cancellation(idle.await), (Reason::Deadline, "idle_timeout"));
+            assert!(now() - last_reset >= SHORT);
+        });
+    }
+}
+
+#[test]
+fn a_reset_counts_from_before_the_core_sleeps_and_leaves_a_later_timeout_alone() {
+    with_simulator(|builder| {
+        run(&builder, async {
+            let (start, limit) = (now(), Duration::from_secs(10));
+            let idle = idle_timeout(limit, async |idle| {
+                sleep(limit / 2).await?;
+                idle.reset();
+                forever().await
+            });
+            assert_eq!(cancellation(idle.await).0, Reason::Deadline);
+            assert_eq!((now() - start).as_secs(), 15);
+
+            // The next timeout gets this one's place in the tree, while the reset is still pending.
+            idle_timeout(SHORT, async |idle| Outcome::Ok(idle.reset())).await.unwrap();
+            timeout(limit, sleep(limit / 2)).await.unwrap();
+        });
+    });
+}
+
+#[test]
 fn an_interval_keeps_its_beat_skips_what_it_missed_and_loses_no_tick_to_a_cancel() {
     on_every_backend(async || {
         let mut beat = interval(SHORT).unwrap();

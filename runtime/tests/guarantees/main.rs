@@ -20,6 +20,8 @@ mod g12_sound;
 
 mod allocations;
 mod buffers;
+mod children;
 mod foreign;
 mod nesting;
+mod reentry;
 mod surface;
