@@ -17,7 +17,7 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{fmt, io};
 
-/// A socket of any family, on which nothing is lost to a cancellation.
+/// A stream socket of any family, on which nothing is lost to a cancellation.
 ///
 /// It can be set up outside a runtime, and belongs to the first one in which it waits. Dropping
 /// it cancels its standing receive; the descriptor closes when the kernel has finished with it.
@@ -92,10 +92,14 @@ impl Socket {
     /// Takes over a socket from elsewhere, and makes it non-blocking.
     ///
     /// # Errors
-    /// If `fd` is not a socket: use a [`Descriptor`](super::Descriptor) for that.
+    /// If `fd` is not a stream socket: use a [`DatagramSocket`](super::DatagramSocket) or a
+    /// [`Descriptor`](super::Descriptor) for that.
     pub fn from_fd(fd: OwnedFd) -> io::Result<Socket> {
         Core::require_real("descriptors")?;
-        SockRef::from(&fd).r#type()?;
+        if SockRef::from(&fd).r#type()? != Type::STREAM {
+            let message = "an empty datagram would read as the end: use a `DatagramSocket`";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
         SockRef::from(&fd).set_nonblocking(true)?;
         Ok(Socket::new(Handle::new(fd)))
     }

@@ -169,4 +169,7 @@ fn the_simulator_refuses_what_it_does_not_have() {
 fn a_socket_is_not_made_of_another_kind_of_descriptor() {
     let refused = ringfence::io::Socket::from_fd(EventFd::new().unwrap().into()).unwrap_err();
     assert_eq!(refused.raw_os_error(), Some(nix::libc::ENOTSOCK));
+    let datagrams = std::os::unix::net::UnixDatagram::unbound().unwrap();
+    let refused = ringfence::io::Socket::from_fd(datagrams.into()).unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::InvalidInput);
 }
