@@ -78,7 +78,47 @@ impl Drop for Polling<'_> {
     }
 }
 
+/// The polls of one pass. They share the saving of the outer poll, which goes on when this is dropped.
+pub(crate) struct Pass<'a> {
+    core: &'a Core,
+    outer: (NodeId, Conduct),
+}
+
+impl Pass<'_> {
+    /// Begins a poll as `task`, unless that needs [`Core::begin_poll`]: it will be on trial, or
+    /// somebody looks on.
+    #[inline(always)]
+    pub(crate) fn begin_plainly(&self, task: NodeId) -> bool {
+        let is_plain = !task.is_cancelled() && self.core.watch.get().is_none();
+        if is_plain {
+            self.core.polls_left.update(|left| left - 1);
+            self.core.frame.node.set(task);
+            self.core.frame.conduct.set(Conduct::FRESH);
+        }
+        is_plain
+    }
+
+    /// Goes back to the outer poll, as it must before any code but the next task's runs.
+    #[inline(always)]
+    pub(crate) fn step_out(&self) {
+        self.core.frame.node.set(self.outer.0);
+        self.core.frame.conduct.set(self.outer.1);
+    }
+}
+
+impl Drop for Pass<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.step_out();
+    }
+}
+
 impl Core {
+    #[inline(always)]
+    pub(crate) fn begin_pass(&self) -> Pass<'_> {
+        Pass { core: self, outer: (self.node(), self.frame.conduct.get()) }
+    }
+
     /// The node being polled: the owner of whatever starts now.
     #[inline(always)]
     pub(crate) fn node(&self) -> NodeId {

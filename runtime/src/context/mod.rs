@@ -5,6 +5,7 @@ mod frame;
 mod waker;
 mod watch;
 
+pub(crate) use waker::OwnWaker;
 pub(crate) use watch::Watch;
 
 use crate::driver::{Clock, Driver};

@@ -5,7 +5,7 @@ use crate::inbox;
 use crate::tree::{NodeId, NodeRef, Notify};
 use std::mem::ManuallyDrop;
 use std::ptr;
-use std::task::{RawWaker, RawWakerVTable, Waker};
+use std::task::{Context, RawWaker, RawWakerVTable, Waker};
 
 // A static, so that its address tells our wakers from others.
 static VTABLE: RawWakerVTable =
@@ -15,6 +15,7 @@ pub(super) fn core_bits(id: usize) -> u64 {
     (id as u64) << NodeRef::BITS
 }
 
+#[inline]
 fn wake(data: *const ()) {
     let bits = data.addr() as u64;
     Core::with_current(|core| match core {
@@ -32,14 +33,25 @@ fn wake_other(current: Option<&Core>, bits: u64) {
     }
 }
 
-impl Core {
-    /// A node's waker, which has nothing to drop.
+/// A node's waker, as the number that it is.
+#[derive(Clone, Copy)]
+pub(crate) struct OwnWaker(u64);
+
+impl OwnWaker {
+    /// Runs `poll` with it. Next to the future, the compiler can see which waker this is.
     #[inline(always)]
-    pub(crate) fn waker(&self, node: NodeId) -> ManuallyDrop<Waker> {
-        let data = ptr::without_provenance(self.bits(node) as usize);
+    pub(crate) fn lend<T>(self, poll: impl FnOnce(&mut Context<'_>) -> T) -> T {
         // SAFETY: the data is never dereferenced, and every function of the table is safe to call
         // with any value on any thread.
-        ManuallyDrop::new(unsafe { Waker::new(data, &VTABLE) })
+        let waker = unsafe { Waker::new(ptr::without_provenance(self.0 as usize), &VTABLE) };
+        poll(&mut Context::from_waker(&ManuallyDrop::new(waker)))
+    }
+}
+
+impl Core {
+    #[inline(always)]
+    pub(crate) fn waker(&self, node: NodeId) -> OwnWaker {
+        OwnWaker(self.bits(node))
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ use crate::report::ReportKind;
 use crate::tree::{Count, Kind, NodeId, Tree};
 use std::pin::pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{fmt, io, mem};
 
@@ -84,10 +84,11 @@ impl Runtime {
         let core = &*self.core;
         let mut future = pin!(future);
         let waker = core.waker(core.root());
-        let cx = &mut Context::from_waker(&waker);
         loop {
             core.root().woken.set(false);
-            if let Poll::Ready(output) = core.poll_task(core.root(), || future.as_mut().poll(cx)) {
+            if let Poll::Ready(output) =
+                core.poll_task(core.root(), || waker.lend(|cx| future.as_mut().poll(cx)))
+            {
                 return output;
             }
             if core.polls_left.get() <= 0

@@ -11,7 +11,7 @@
 //!    node is taken out before the `Runner` is gone, or never.
 
 use super::roster::Roster;
-use crate::context::OnDrop;
+use crate::context::{OnDrop, OwnWaker};
 use crate::error::Cancelled;
 use crate::memory::Recycler;
 use crate::span::Span;
@@ -21,7 +21,7 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::ptr::{self, NonNull};
-use std::task::{Context, Poll};
+use std::task::Poll;
 
 /// The part of a child that does not depend on its types.
 pub(super) struct Header {
@@ -52,7 +52,7 @@ struct Whole<T, F> {
 /// The functions of one kind of [`Whole`]. Each must be given a live one of that kind.
 struct Calls {
     /// Its last argument is an `&mut Option<E>`.
-    poll: unsafe fn(NonNull<Header>, &mut Context<'_>, NonNull<()>) -> Poll<()>,
+    poll: unsafe fn(NonNull<Header>, OwnWaker, NonNull<()>) -> Poll<()>,
     give_up: unsafe fn(NonNull<Header>, Cancelled),
     destroy: unsafe fn(NonNull<Header>, &Recycler),
 }
@@ -61,7 +61,7 @@ impl<T, E, F: Future<Output = Result<T, E>>> Whole<T, F> {
     const CALLS: &'static Calls =
         &Calls { poll: Self::poll, give_up: Self::give_up, destroy: Self::destroy };
 
-    unsafe fn poll(this: NonNull<Header>, cx: &mut Context<'_>, error: NonNull<()>) -> Poll<()> {
+    unsafe fn poll(this: NonNull<Header>, waker: OwnWaker, error: NonNull<()>) -> Poll<()> {
         // SAFETY: the caller's promises. The future is pinned (rule 1) and is ours alone (rule 2).
         let (front, mut slot, error) = unsafe {
             let Whole { front, future } = this.cast::<Self>().as_ref();
@@ -69,7 +69,7 @@ impl<T, E, F: Future<Output = Result<T, E>>> Whole<T, F> {
         };
         let future = slot.as_mut().as_pin_mut().expect("an ended child is not polled");
         let span = Span::peek(&front.header.span);
-        span.in_scope(|| future.poll(cx)).map(|result| {
+        span.in_scope(|| waker.lend(|cx| future.poll(cx))).map(|result| {
             match result {
                 Ok(value) => front.outcome.set(Some(Ok(value))),
                 Err(own) => *error = Some(own),
@@ -193,10 +193,10 @@ pub(super) struct Seated<'s, E> {
 impl<'s, E> Seated<'s, E> {
     /// Polls the future, and drops it if it ends. Its value is kept for the task.
     #[inline(always)]
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>, error: &mut Option<E>) -> Poll<()> {
+    pub(super) fn poll(&mut self, waker: OwnWaker, error: &mut Option<E>) -> Poll<()> {
         let hold = &self.child.0;
         // SAFETY: these are its own calls, which take this `E`, and this is the scope's hold.
-        unsafe { (hold.header().calls.poll)(hold.header, cx, NonNull::from(error).cast()) }
+        unsafe { (hold.header().calls.poll)(hold.header, waker, NonNull::from(error).cast()) }
     }
 
     /// As [`Child::give_up`].

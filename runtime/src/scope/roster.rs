@@ -135,7 +135,9 @@ impl Roster {
         header.node.set(None);
         let core = &*self.region.core;
         core.tree.remove(task);
-        core.tree.wake_ref(header.joiner.get());
+        if header.joiner.get() != NodeRef::default() {
+            core.tree.wake_ref(header.joiner.get());
+        }
         core.flush();
         if let Some(line) = self.line.get() {
             self.leave_line(line, was_queued);

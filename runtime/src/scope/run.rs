@@ -3,7 +3,7 @@
 use super::Scope;
 use super::child::{Child, Seated};
 use super::roster::{Phase, Roster};
-use crate::context::Core;
+use crate::context::{Core, OwnWaker};
 use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason};
 use crate::span::Span;
 use crate::tree::{NodeId, Run, Work};
@@ -69,7 +69,8 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             return Poll::Ready(());
         }
         let notify = core.notify(cx.waker());
-        core.tree(|tree| tree.park_scope(node, notify));
+        core.tree.park_scope(node, notify);
+        core.flush();
         if node.is_cancelled() {
             core.note_inner_join();
         }
@@ -83,9 +84,9 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     ) {
         let (core, node, roster) = (self.core(), self.node(), self.roster());
         let mut error = None;
-        let polled = poll_node(core, node, |cx| {
+        let polled = poll_node(core, node, |waker| {
             let future = body.as_mut().as_pin_mut().expect("the body has not ended");
-            match roster.span.in_scope(|| future.poll(cx)) {
+            match roster.span.in_scope(|| waker.lend(|cx| future.poll(cx))) {
                 Poll::Ready(Some(Ok(value))) => self.value = Some(value),
                 Poll::Ready(result) => error = result.and_then(Result::err),
                 Poll::Pending => {
@@ -123,22 +124,31 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     /// Polls each task of a ready list.
     #[inline(never)]
     fn pass(&mut self, first: NodeId) {
-        let (core, mut next, mut error) = (self.core(), Some(first), None);
+        let (core, roster) = (self.core(), self.roster());
+        let (pass, mut next, mut error) = (core.begin_pass(), Some(first), None);
         while let Some(task) = next {
             next = task.begin_task();
             // SAFETY: a scope's ready list holds only its own live tasks (the tree's rules 1 and 2).
             // No other pass is under way, since this one has the runner `&mut`.
-            let mut child = unsafe { Child::of(task, self.roster()) };
-            let polled = match task.work.get() {
-                Work::Queued => {
-                    task.check().map_or(Poll::Ready(Ending::Condemned), |()| Poll::Pending)
+            let mut child = unsafe { Child::of(task, roster) };
+            let polled = if task.work.get() != Work::Queued && pass.begin_plainly(task) {
+                task.awaits_task.set(false);
+                match Panic::catch(|| child.poll(core.waker(task), &mut error)) {
+                    Ok(polled) => polled.map(|()| Ending::Returned),
+                    Err(panic) => Poll::Ready(Ending::Panicked(panic)),
                 }
-                _ => poll_node(core, task, |cx| child.poll(cx, &mut error)),
+            } else {
+                pass.step_out();
+                poll_carefully(core, task, &mut child, &mut error)
             };
-            match polled {
-                Poll::Pending => core.tree(|tree| tree.park_task(task)),
-                Poll::Ready(Ending::Returned) if error.is_none() => self.end_child(task, child),
-                Poll::Ready(ending) => self.end_failed_child(task, child, error.take(), ending),
+            let Poll::Ready(ending) = polled else {
+                core.tree.park_task(task);
+                continue;
+            };
+            pass.step_out();
+            match ending {
+                Ending::Returned if error.is_none() => self.end_child(task, child),
+                ending => self.end_failed_child(task, child, error.take(), ending),
             }
         }
     }
@@ -216,17 +226,27 @@ impl Ending {
     }
 }
 
+/// Polls a child that is cancelled, queued or watched.
+#[cold]
+fn poll_carefully<E>(
+    core: &Core,
+    task: NodeId,
+    child: &mut Seated<'_, E>,
+    error: &mut Option<E>,
+) -> Poll<Ending> {
+    match task.work.get() {
+        Work::Queued => task.check().map_or(Poll::Ready(Ending::Condemned), |()| Poll::Pending),
+        _ => poll_node(core, task, |waker| child.poll(waker, error)),
+    }
+}
+
 /// Polls a task or a body under its own node and waker.
 #[inline(always)]
-fn poll_node(
-    core: &Core,
-    node: NodeId,
-    poll: impl FnOnce(&mut Context<'_>) -> Poll<()>,
-) -> Poll<Ending> {
+fn poll_node(core: &Core, node: NodeId, poll: impl FnOnce(OwnWaker) -> Poll<()>) -> Poll<Ending> {
     let (waker, was_cancelled) = (core.waker(node), node.is_cancelled());
     node.awaits_task.set(false);
     let polling = core.begin_poll(node, true);
-    match Panic::catch(|| poll(&mut Context::from_waker(&waker))) {
+    match Panic::catch(|| poll(waker)) {
         Ok(Poll::Ready(())) => Poll::Ready(Ending::Returned),
         Ok(Poll::Pending) => match polling.end(was_cancelled) {
             true => Poll::Ready(Ending::Condemned),
