@@ -41,9 +41,13 @@ impl fmt::Display for CopyError {
 
 impl Error for CopyError {}
 
+/// A cancellation comes out as it is, so that [`Cancelled::from_io`] still finds it.
 impl From<CopyError> for io::Error {
     fn from(error: CopyError) -> io::Error {
-        io::Error::new(error.error.kind(), error)
+        match Cancelled::from_io(&error.error) {
+            Some(_) => error.error,
+            None => io::Error::new(error.error.kind(), error),
+        }
     }
 }
 

@@ -9,11 +9,9 @@ use crate::error::Cancelled;
 use crate::scope::{Bounded, Limit};
 use crate::task::Wait;
 use crate::tree::NodeRef;
-use pin_project_lite::pin_project;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -82,7 +80,7 @@ pub fn timeout<T, E: From<Cancelled>>(
     budget: Duration,
     future: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
-    Flatten { bounded: Bounded::new("timeout", Limit::Timeout, budget.into(), future) }
+    Bounded::new("timeout", Limit::Timeout, budget.into(), future).flatten()
 }
 
 /// Like [`timeout`], for a future with any output.
@@ -109,7 +107,7 @@ pub fn idle_timeout<T, E: From<Cancelled>>(
 ) -> impl Future<Output = Result<T, E>> {
     let limit = Nanos::from(limit);
     let future = async move { body(&Idle::new(limit)).await };
-    Flatten { bounded: Bounded::new("idle_timeout", Limit::IdleTimeout, limit, future) }
+    Bounded::new("idle_timeout", Limit::IdleTimeout, limit, future).flatten()
 }
 
 /// The timer of an [`idle_timeout`].
@@ -135,23 +133,6 @@ impl Idle {
 impl fmt::Debug for Idle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Idle").field("limit", &self.limit).finish_non_exhaustive()
-    }
-}
-
-pin_project! {
-    // An `async fn` would hold the future twice.
-    struct Flatten<F: Future> {
-        #[pin]
-        bounded: Bounded<F>,
-    }
-}
-
-impl<T, E: From<Cancelled>, F: Future<Output = Result<T, E>>> Future for Flatten<F> {
-    type Output = Result<T, E>;
-
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T, E>> {
-        self.project().bounded.poll_with(cx, Result::is_err).map(|result| result?)
     }
 }
 

@@ -1,4 +1,5 @@
 use crate::process::*;
+use ringfence_testkit::patterned;
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use std::{fs, thread};
 fn a_large_stream_comes_back_whole() {
     on_each_driver(|driver| {
         let echo = Process::start(ECHO, driver, PATIENT);
-        let (client, sent, mut got) = (echo.connect(), pattern(4 << 20), Vec::new());
+        let (client, sent, mut got) = (echo.connect(), patterned(4 << 20), Vec::new());
         thread::scope(|threads| {
             threads.spawn(|| {
                 (&client).write_all(&sent).unwrap();
@@ -44,7 +45,7 @@ fn peers_that_reset_or_flood_cost_only_their_own_connections() {
         flood(&deaf);
         for round in 0..100 {
             let mut rude = echo.connect();
-            rude.write_all(&pattern(round % 3 * 10_000)).unwrap();
+            rude.write_all(&patterned(round % 3 * 10_000)).unwrap();
             reset(rude);
             assert_echoes(&bystander);
         }

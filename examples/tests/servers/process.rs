@@ -158,8 +158,3 @@ pub(crate) fn flood(mut stream: &TcpStream) {
     let block = vec![0; 1 << 20];
     assert!((0..256).any(|_| stream.write_all(&block).is_err()), "256 MiB were swallowed");
 }
-
-/// Bytes in which a lost or swapped block shows.
-pub(crate) fn pattern(len: usize) -> Vec<u8> {
-    (0..len).map(|at| (at % 251) as u8).collect()
-}

@@ -1,5 +1,5 @@
 use crate::process::*;
-use ringfence_testkit::ANY_PORT;
+use ringfence_testkit::{ANY_PORT, patterned};
 use socket2::{Domain, Socket, Type};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -22,7 +22,7 @@ fn through(proxy: &Process, upstream: &TcpListener) -> (TcpStream, TcpStream) {
 fn after_a_request_and_a_fin_the_whole_answer_trickles_back() {
     on_each_driver(|driver| {
         let (proxy, upstream) = start(driver, PATIENT);
-        let ((mut client, mut server), sent) = (through(&proxy, &upstream), pattern(1 << 20));
+        let ((mut client, mut server), sent) = (through(&proxy, &upstream), patterned(1 << 20));
         client.write_all(b"request").unwrap();
         client.shutdown(Shutdown::Write).unwrap();
         assert_eq!(io::read_to_string(&server).unwrap(), "request");

@@ -47,6 +47,7 @@ fn a_silent_backend_ends_both_connections_after_the_idle_time() {
         let error = proxy(a, b, SHORT * 4).await.unwrap_err();
         assert!(now() - start >= SHORT * 4);
         assert_eq!((error.error.kind(), error.copied), (ErrorKind::TimedOut, Copied::default()));
+        assert!(ringfence::Cancelled::from_io(&error.into()).is_some());
         for end in [client, backend] {
             assert_eq!(with_pool(async |pool| recv_to_end(&end, pool).await).await, b"");
         }

@@ -144,27 +144,3 @@ fn a_reset_never_turns_into_a_clean_end() {
         }
     });
 }
-
-#[test]
-fn take_received_gives_only_what_has_come_and_respects_the_pool() {
-    on_every_backend(async || {
-        let (_client, server) = pair().await;
-        let socket: &ringfence::io::Socket = server.as_ref();
-        let test =
-            ringfence::scope("test").buffer_limit(1).fail_fast(async |s| -> std::io::Result<()> {
-                assert!(socket.take_received(s.pool()).is_none());
-                server.unread(b"second");
-                server.unread(b"first");
-                let first = socket.take_received(s.pool()).unwrap();
-                assert_eq!(
-                    (&*first, socket.take_received(s.pool()).is_none()),
-                    (&b"first"[..], true)
-                );
-                drop(first);
-                assert_eq!(&*socket.take_received(s.pool()).unwrap(), b"second");
-                assert_eq!(ringfence::observe::stats().operations, 0);
-                Ok(())
-            });
-        test.await.unwrap();
-    });
-}

@@ -113,6 +113,7 @@ impl PipeWriter {
     }
 
     /// The rest of a send that stopped half-way, if there is one. Taking it allows sends again.
+    #[must_use = "dropping the rest breaks the stream's framing"]
     pub fn take_unsent(&self) -> Option<Vec<u8>> {
         self.unsent.take()
     }

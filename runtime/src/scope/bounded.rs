@@ -64,11 +64,34 @@ impl<F: Future> Future for Bounded<F> {
     }
 }
 
+pin_project! {
+    /// Not an `async fn`, which would hold the future twice.
+    pub(crate) struct Flatten<F: Future> {
+        #[pin]
+        bounded: Bounded<F>,
+    }
+}
+
+impl<T, E: From<Cancelled>, F: Future<Output = Result<T, E>>> Future for Flatten<F> {
+    type Output = Result<T, E>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T, E>> {
+        self.project().bounded.poll_with(cx, Result::is_err).map(|result| result?)
+    }
+}
+
 impl<F: Future> Bounded<F> {
+    /// For a future that returns a `Result`: makes a cancellation one of its errors.
+    #[inline]
+    pub(crate) fn flatten(self) -> Flatten<F> {
+        Flatten { bounded: self }
+    }
+
     /// Polls it. An output that `is_error` stands, though the future was cut short, if a scope inside
     /// had failures: `Cancelled` in its place would lose them (G7).
     #[inline]
-    pub(crate) fn poll_with(
+    fn poll_with(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         is_error: impl Fn(&F::Output) -> bool,

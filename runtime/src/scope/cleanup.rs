@@ -16,7 +16,8 @@ use std::time::Duration;
 /// and fails. A cancelled task may run 63 shields one after another; more are refused.
 ///
 /// # Errors
-/// That of `future`, or a [`Cancelled`] if it overran or was refused.
+/// That of `future`, or a [`Cancelled`] if it overran or was refused. The first stands, even after
+/// an overrun, if a scope inside had failures of its own.
 ///
 /// # Cancellation
 /// What follows the shield is cancelled as before. An error from a shield in a cancelled task is
@@ -26,9 +27,7 @@ pub async fn shield<T, E: From<Cancelled>>(
     grace: Duration,
     future: impl Future<Output = Result<T, E>>,
 ) -> Result<T, E> {
-    let result = Bounded::new(name, Limit::Shield, grace.into(), future)
-        .await
-        .unwrap_or_else(|overrun| Err(overrun.into()));
+    let result = Bounded::new(name, Limit::Shield, grace.into(), future).flatten().await;
     if result.is_err() {
         // Cleanup that failed did not finish, so a cancelled caller counts as cut short.
         let _ = Core::current().check();

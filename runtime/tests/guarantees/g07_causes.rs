@@ -128,6 +128,28 @@ fn an_inner_and_an_outer_failure_of_the_same_turn_can_both_be_seen() {
 }
 
 #[test]
+fn a_shield_that_overruns_keeps_the_failures_inside_it() {
+    on_every_backend(async || {
+        let (tell, told) = futures_channel::oneshot::channel::<()>();
+        let inner = job(async |s, _| {
+            s.spawn("flush", async {
+                shield("last", LONG, told.map(|_| Outcome::Ok(()))).await?;
+                fail("disk full").await
+            });
+            holding(tell, forever()).await
+        });
+        let mut seen = None;
+        let cancelled = timeout(SHORT, async {
+            seen = shield("cleanup", SHORT, async { Outcome::Ok(inner.await?) }).await.err();
+            Outcome::Ok(())
+        });
+        cancelled.await.unwrap_err();
+        let said = seen.unwrap().to_string();
+        assert_eq!(said, "`cleanup` ran out of time (and 1 more failure)");
+    });
+}
+
+#[test]
 fn a_panic_resumes_in_the_parent_after_the_join() {
     on_every_backend(async || {
         let (log, (client, _server)) = (Log::default(), pair().await);

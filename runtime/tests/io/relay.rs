@@ -278,3 +278,23 @@ fn urgent_data_does_not_hold_up_the_stream() {
         assert!(received == [&patterned(BACKLOG)[..], b"after"].concat());
     });
 }
+
+#[test]
+fn what_has_piled_up_is_gathered_only_as_far_as_the_pool_allows() {
+    on_every_backend(async || {
+        for (limit, expected) in [(1, [1, 3, 6]), (3, [6, 6, 6])] {
+            let ((writer, from), (to, _reader)) = (pair().await, pair().await);
+            ["ccc", "bb", "a"].iter().for_each(|part| from.unread(part.as_bytes()));
+            writer.shutdown(Shutdown::Write).await.unwrap();
+            let mut sent = Vec::new();
+            let relayed = scope("relay").buffer_limit(limit).fail_fast(async |s| {
+                from.as_ref().relay_to(to.as_ref(), s.pool(), || sent.push(to.bytes_sent())).await
+            });
+            relayed.await.unwrap();
+            sent.retain(|&count| count > 0);
+            sent.dedup();
+            sent.resize(3, 6);
+            assert_eq!(sent, expected);
+        }
+    });
+}

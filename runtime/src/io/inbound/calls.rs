@@ -22,8 +22,7 @@ impl Socket {
     /// Takes the next bytes that have been received already, if `pool` has room. It never waits and
     /// starts nothing, so it is for gathering what came along with a [`recv`](Self::recv).
     #[inline]
-    #[must_use = "the bytes have been taken from the socket"]
-    pub fn take_received<'s>(&self, pool: Pool<'s>) -> Option<Buf<'s>> {
+    pub(in crate::io) fn take_received<'s>(&self, pool: Pool<'s>) -> Option<Buf<'s>> {
         let mut queue = self.0.inbound.queue.borrow_mut();
         if queue.bytes == 0 || !pool.share.has_room(1) {
             return None;
