@@ -186,7 +186,8 @@ async fn body<'s>(s: &'s Scope<'s, '_, io::Error>, levels: u8) -> Outcome {
         let (value, fails) = (borrower(), below(6) == 0);
         let task = s.spawn("child", async move {
             work(levels).await;
-            if fails { Err(io::Error::other("failed")) } else { Ok(value) }
+            // Rust leaks a result if a local's destructor then panics, so the error has no box.
+            if fails { Err(io::ErrorKind::Other.into()) } else { Ok(value) }
         });
         match below(7) {
             0 => task.cancel(),
