@@ -64,7 +64,9 @@ impl Op {
     #[inline(always)]
     pub(crate) fn leave_standing(mut self, home: NodeRef) {
         let (tree, node) = (&self.core.tree, self.node());
-        if let (Work::InFlight, Some(home)) = (node.work.get(), tree.resolve(home)) {
+        // It may be the wrong node, since a pool can come from another runtime (the tree's rule 3).
+        let home = tree.resolve(home).filter(|home| home.kind.get() == Kind::Scope);
+        if let (Work::InFlight, Some(home)) = (node.work.get(), home) {
             self.node = None;
             node.held.set(false);
             tree.set_notify(node, Notify::NOBODY);

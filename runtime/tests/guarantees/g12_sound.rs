@@ -386,3 +386,22 @@ fn the_waker_of_a_scope_may_drop_it_when_a_job_is_spawned() {
         spawner.spawn("late", async {}).unwrap_err();
     });
 }
+
+#[test]
+fn a_pool_of_another_runtime_only_counts_the_buffer() {
+    with_real_backends(|builder| {
+        // In two new runtimes, the scope of one has the same number as the receive of the other.
+        let (here, elsewhere) = (builder.build().unwrap(), builder.build().unwrap());
+        let (_service, spawner) =
+            elsewhere.block_on(async { started_service(&CancelHandle::new(), Waker::noop()) });
+        let (mut client, server) = std::os::unix::net::UnixStream::pair().unwrap();
+        here.block_on(async {
+            let server = ringfence_net::UnixStream::from_std(server).unwrap();
+            let mut recv = pin!(server.recv(spawner.pool()));
+            assert!(poll_once(recv.as_mut()).await.is_pending());
+            client.write_all(b"x").unwrap();
+            let received = recv.await.unwrap().unwrap();
+            assert_eq!((&received[..], spawner.pool().held()), (&b"x"[..], 1));
+        });
+    });
+}
