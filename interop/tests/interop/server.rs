@@ -34,7 +34,8 @@ fn every_protocol_carries_requests_on_one_connection() {
                     format!("{} {body}", peer.ip())
                 };
                 let router = Router::new().route("/", post(echo));
-                let server = protocol.serve_with(scope, HttpServer::new().peer_addr(true), router);
+                let server =
+                    protocol.serve_with(scope, HttpServer::new().peer_addr_extension(true), router);
                 let client = protocol.client().build(scope);
                 for body in ["", "small", &"large".repeat(50_000)] {
                     let request = Request::post(server.uri("")).body(body.to_owned()).unwrap();

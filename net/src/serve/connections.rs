@@ -36,7 +36,7 @@ pub(super) async fn accept(
             ended => return ended,
         };
         match error.raw_os_error() {
-            Some(libc::EBADF | libc::EINVAL | libc::ENOTSOCK) => return Err(error),
+            None | Some(libc::EBADF | libc::EINVAL | libc::ENOTSOCK) => return Err(error),
             Some(libc::ECONNABORTED) => {}
             _ => {
                 if warned.is_none_or(|at| now() - at >= BETWEEN_WARNINGS) {

@@ -98,7 +98,7 @@ impl HttpServer {
 
     /// Puts the client's `SocketAddr` in the extensions of each request, at the cost of an
     /// allocation. axum finds it with `Extension<SocketAddr>`.
-    pub fn peer_addr(self, peer_addr: bool) -> Self {
+    pub fn peer_addr_extension(self, peer_addr: bool) -> Self {
         Self { peer_addr, ..self }
     }
 
