@@ -4,6 +4,7 @@ mod collect;
 mod quorum;
 mod ready;
 mod restart;
+mod workers;
 
 pub use collect::Incomplete;
 pub use quorum::{QuorumBuilder, QuorumError};

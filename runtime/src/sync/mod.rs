@@ -14,7 +14,6 @@ mod oneshot;
 mod permits;
 mod semaphore;
 mod turnstile;
-mod workers;
 
 pub use channel::{Receiver, Reservation, SendError, Sender, channel};
 pub use event::Event;

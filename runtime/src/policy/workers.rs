@@ -1,8 +1,8 @@
 //! A fixed group of workers over a bounded queue.
 
-use super::Receiver;
 use crate::error::ScopeError;
 use crate::scope::ScopeBuilder;
+use crate::sync::Receiver;
 
 impl ScopeBuilder {
     /// Runs `count` workers, which give each message of `queue` to `work`, until its senders are
