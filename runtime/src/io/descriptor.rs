@@ -83,12 +83,7 @@ impl Descriptor {
     /// # Errors
     /// If a duplicate is needed, and no descriptor is left.
     pub fn into_fd(self) -> io::Result<OwnedFd> {
-        let fd = match Rc::try_unwrap(self.handle) {
-            Ok(handle) => handle.into_fd()?,
-            Err(shared) => shared.fd()?.try_clone_to_owned()?,
-        };
-        SockRef::from(&fd).set_nonblocking(false)?;
-        Ok(fd)
+        into_blocking(self.handle)
     }
 
     /// Waits until the descriptor is ready, which it may be already. There is no state to clear.
@@ -221,6 +216,17 @@ pub(super) fn until_ready(
         });
         op.poll_end(cx).map(|result| op.outcome(result).map(drop))
     })
+}
+
+/// Gives up a descriptor in blocking mode, or a duplicate if [`until_ready`] has left a wait for it
+/// with the kernel.
+pub(super) fn into_blocking(handle: Rc<Handle>) -> io::Result<OwnedFd> {
+    let fd = match Rc::try_unwrap(handle) {
+        Ok(handle) => handle.into_fd()?,
+        Err(shared) => shared.fd()?.try_clone_to_owned()?,
+    };
+    SockRef::from(&fd).set_nonblocking(false)?;
+    Ok(fd)
 }
 
 /// A wait for readiness brings nothing to keep, so its handle can stand in for a sink.

@@ -2,6 +2,7 @@
 
 use super::Address;
 use super::backoff::Backoff;
+use super::descriptor::into_blocking;
 use super::inbound::Inbound;
 use super::outbound::Outbound;
 use crate::context::Core;
@@ -61,7 +62,8 @@ impl Sink for Shared {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Parts {
-    /// The descriptor, in blocking mode.
+    /// The descriptor, in blocking mode. It is a duplicate if the kernel still has the wait of a
+    /// [relay](Socket::relay_to) that was dropped, and the original closes when that wait has ended.
     pub fd: OwnedFd,
     /// Bytes that had been received and not yet read.
     pub unread: Vec<u8>,
@@ -126,19 +128,14 @@ impl Socket {
         shared.inbound.check_unbroken()?;
         shared.outbound.unsent.check()?;
         let (unread, connections) = shared.inbound.drain();
-        let handle = Rc::into_inner(shared).and_then(|shared| Rc::into_inner(shared.handle));
-        let handle = handle.ok_or_else(|| {
+        let shared = Rc::into_inner(shared).ok_or_else(|| {
             io::Error::other("a forgotten future still uses the socket: drop it instead")
         })?;
-        let blocking = |handle: Handle| -> io::Result<OwnedFd> {
-            let fd = handle.into_fd()?;
-            SockRef::from(&fd).set_nonblocking(false)?;
-            Ok(fd)
-        };
+        let connections = connections.into_iter().map(Rc::new).map(into_blocking);
         Ok(Parts {
-            fd: blocking(handle)?,
+            fd: into_blocking(shared.handle)?,
             unread,
-            connections: connections.into_iter().map(blocking).collect::<Result<_, _>>()?,
+            connections: connections.collect::<Result<_, _>>()?,
         })
     }
 

@@ -9,7 +9,7 @@ use ringfence_net::{TcpOptions, TcpStream, UnixStream};
 use ringfence_testkit::*;
 use socket2::SockRef;
 use std::cell::Cell;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{self, Shutdown};
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
@@ -209,6 +209,21 @@ fn stopping_a_splice_loses_nothing_and_sends_no_more() {
         assert_eq!(stopped.await.unwrap(), to.bytes_sent());
         assert!(to.bytes_sent() < BACKLOG as u64 && from.was_interrupted());
         assert!(relay_all(from.as_ref(), to.as_ref(), &reader).await == patterned(BACKLOG));
+    });
+}
+
+#[test]
+fn a_source_comes_apart_right_after_its_splice_is_dropped() {
+    on_real_backends(async || {
+        let ((from, _), (to, _reader)) = (backlogged().await, pair().await);
+        let (parts, sent) = with_pool(async |pool| {
+            until_first_send(pin!(from.as_ref().relay_to(to.as_ref(), pool, || {})), &to).await?;
+            Ok((from.into_std().await?, to.bytes_sent() as usize))
+        })
+        .await;
+        let (mut stream, mut rest) = parts;
+        stream.read_to_end(&mut rest).unwrap();
+        assert!(rest == patterned(BACKLOG)[sent..]);
     });
 }
 
