@@ -14,7 +14,7 @@ use crate::driver::Request;
 use crate::time::within;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice};
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::io::{self, PipeReader, PipeWriter};
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -159,13 +159,13 @@ struct Shelf(Cell<Option<Pipe>>);
 
 impl Shelf {
     fn of_this_core() -> Rc<Shelf> {
-        thread_local!(static SHELF: RefCell<Weak<Shelf>> = const { RefCell::new(Weak::new()) });
-        SHELF.with_borrow_mut(|known| {
-            known.upgrade().unwrap_or_else(|| {
-                let shelf = Rc::default();
-                *known = Rc::downgrade(&shelf);
-                shelf
-            })
-        })
+        thread_local!(static SHELF: Cell<Weak<Shelf>> = const { Cell::new(Weak::new()) });
+        let shared = SHELF.try_with(|known| {
+            let shelf = known.take().upgrade().unwrap_or_default();
+            known.set(Rc::downgrade(&shelf));
+            shelf
+        });
+        // While the thread's locals are being destroyed, a stream may have a shelf to itself.
+        shared.unwrap_or_default()
     }
 }

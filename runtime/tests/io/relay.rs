@@ -13,6 +13,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{self, Shutdown};
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::thread;
 use std::time::Duration;
 
 /// Enough to be still splicing after the first bytes have been copied.
@@ -279,6 +280,25 @@ fn a_closed_destination_is_an_error_and_not_a_signal() {
         unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }.unwrap();
         on_real_backends(test);
     });
+}
+
+#[test]
+fn the_destructor_of_a_thread_local_can_relay() {
+    fn relay() {
+        on_real_backends(async || {
+            let ((from, _), (to, reader)) = (backlogged().await, pair().await);
+            assert!(relay_all(from.as_ref(), to.as_ref(), &reader).await == patterned(BACKLOG));
+        });
+    }
+    struct Last;
+    impl Drop for Last {
+        fn drop(&mut self) {
+            relay();
+        }
+    }
+    thread_local!(static LAST: Last = const { Last });
+    // Thread-locals are destroyed in the reverse order of their first use.
+    in_own_process(|| thread::spawn(|| LAST.with(|_| relay())).join().unwrap());
 }
 
 /// At TCP's urgent mark a socket is readable, and a splice moves nothing.
