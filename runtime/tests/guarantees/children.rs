@@ -1,4 +1,4 @@
-//! Children of every size and alignment.
+//! Children of every size and alignment, and those that a panic leaves in a pass.
 
 use crate::support::*;
 use ringfence::Runtime;
@@ -8,8 +8,9 @@ use std::cell::Cell;
 use std::fmt::Debug;
 use std::hint::black_box;
 use std::marker::PhantomPinned;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
 use std::{future, ptr, thread};
 
 /// Yields its value at the second poll. It must stay in one aligned place until it is dropped.
@@ -114,5 +115,32 @@ fn room_for_many_children_is_not_built_on_the_stack() {
     };
     in_own_process(|| {
         thread::Builder::new().stack_size(64 * 1024).spawn(spawn_many).unwrap().join().unwrap();
+    });
+}
+
+#[test]
+fn a_panic_out_of_a_pass_drops_the_children_that_were_still_to_run() {
+    struct Panics;
+    impl Wake for Panics {
+        fn wake(self: Arc<Self>) {
+            panic!("waker");
+        }
+    }
+    on_real_backends(async || {
+        let (log, waker) = (Log::default(), Waker::from(Arc::new(Panics)));
+        let all = job(async |s, _| {
+            // The end of this child calls the waker, from the scope's own code.
+            let first = pin!(s.spawn("first", log.run("first")));
+            assert!(first.poll(&mut Context::from_waker(&waker)).is_pending());
+            let rest =
+                [(); 2].map(|()| s.spawn("rest", holding(log.on_drop("dropped"), log.run("ran"))));
+            let _meddle = OnDrop(|| {
+                rest[0].cancel();
+                s.spawn("late", holding(log.on_drop("dropped"), log.run("ran")));
+            });
+            foreign().await
+        });
+        assert_eq!(panic_of(all).await, "waker");
+        assert_eq!(log.events(), ["first", "dropped", "dropped", "dropped"]);
     });
 }

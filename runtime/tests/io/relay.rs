@@ -11,7 +11,9 @@ use socket2::SockRef;
 use std::cell::Cell;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{self, Shutdown};
+use std::os::fd::AsRawFd;
 use std::pin::{Pin, pin};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
@@ -279,6 +281,59 @@ fn a_closed_destination_is_an_error_and_not_a_signal() {
         // SAFETY: no handler is installed.
         unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }.unwrap();
         on_real_backends(test);
+    });
+}
+
+/// A splice that meets a reset half-way uses up the error and returns its count. The next one gets
+/// `EPIPE` and a signal, as after a clean end.
+#[test]
+fn a_reset_that_a_short_splice_hides_is_still_a_reset() {
+    let (ends, splices) = (Mutex::new(None), AtomicU32::new(0));
+    // The first call fills the pipe, and the second sends a part of that.
+    let judge = |_| {
+        if splices.fetch_add(1, SeqCst) == 2 {
+            let (reader, to): (_, net::TcpStream) = ends.lock().unwrap().take()?;
+            reset(reader);
+            let mut hung_up = libc::pollfd { fd: to.as_raw_fd(), events: 0, revents: 0 };
+            // SAFETY: it points to one `pollfd`.
+            unsafe { libc::poll(&mut hung_up, 1, LONG.as_millis() as i32) };
+            assert_eq!(to.take_error().unwrap().unwrap().kind(), ErrorKind::ConnectionReset);
+        }
+        None
+    };
+    let test = async || {
+        let ((from, _), listener) = (backlogged().await, net::TcpListener::bind(ANY_PORT).unwrap());
+        SockRef::from(&listener).set_recv_buffer_size(8192).unwrap();
+        let to = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        SockRef::from(&to).set_send_buffer_size(200_000).unwrap();
+        let mut both = Some((listener.accept().unwrap().0, to.try_clone().unwrap()));
+        let (to, copied) = (Socket::from_fd(to.into()).unwrap(), Cell::new(0));
+        // After the first send, leaves room for some of a step but not for all.
+        let narrow = || {
+            let Some((mut reader, view)) = both.take_if(|_| to.bytes_sent() > 0) else { return };
+            copied.set(to.bytes_sent());
+            reader.read_exact(&mut vec![0; to.bytes_sent() as usize]).unwrap();
+            SockRef::from(&view).set_send_buffer_size(16_384).unwrap();
+            *ends.lock().unwrap() = Some((reader, view));
+        };
+        with_pool(async |pool| {
+            let error = from.as_ref().relay_to(&to, pool, narrow).await.unwrap_err();
+            assert_eq!((error.kind(), splices.swap(0, SeqCst)), (ErrorKind::ConnectionReset, 3));
+            assert_eq!(to.recv(pool).await.unwrap_err().kind(), ErrorKind::ConnectionReset);
+            assert!(to.bytes_sent() > copied.get());
+            let rest = recv_to_end(&from, pool).await?;
+            assert!(rest == patterned(BACKLOG)[to.bytes_sent() as usize..]);
+            Ok(())
+        })
+        .await;
+    };
+    in_own_process(|| {
+        // SAFETY: no handler is installed.
+        unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }.unwrap();
+        // A thread each: a ring that is closing interrupts its thread, whose call then counts twice.
+        with_real_backends(|builder| {
+            intercept(&[libc::SYS_splice], judge, || run(&builder, test()));
+        });
     });
 }
 
