@@ -64,7 +64,7 @@ impl From<CopyError> for io::Error {
 ///
 /// # Cancellation
 /// Both directions have stopped when this returns, and the counts in the error are exact. Bytes
-/// that were on their way are dropped.
+/// that were on their way are kept, as [`Socket::relay_to`] says.
 pub async fn copy_both_ways(
     a: &impl AsRef<Socket>,
     b: &impl AsRef<Socket>,

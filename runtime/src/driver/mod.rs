@@ -357,12 +357,12 @@ fn open(
 #[inline(always)]
 fn goes_on(request: &mut Request, result: i32, arena: &Rc<Arena>) -> bool {
     match request {
-        Request::Send { socket, rest, begun } if result > 0 => {
+        Request::Send { socket, rest, owed } if result > 0 => {
             socket.sent.set(socket.sent.get() + result as u64);
             let is_short = !matches!(rest, Payload::One(all) if all.len() == result as usize);
             is_short && {
                 rest.advance(result as usize);
-                *begun = true;
+                *owed = true;
                 !rest.is_empty()
             }
         }

@@ -31,8 +31,8 @@ pub(crate) enum Request {
     Send {
         socket: Rc<Handle>,
         rest: Payload,
-        /// Some of it has gone out.
-        begun: bool,
+        /// The stream would have a hole without `rest`, as when some of it has gone out.
+        owed: bool,
     },
     /// Waits until `poll(2)` would report one of `events`, an error or a hang-up.
     Ready {

@@ -51,16 +51,18 @@ impl Outbound {
 }
 
 impl Shared {
-    /// Starts a send whose turn it is. The caller has been admitted.
+    /// Starts a send whose turn it is. The caller has been admitted. What is `owed` is kept as unsent
+    /// even if none of it goes out.
     #[inline(always)]
     pub(super) fn start_send(
         self: &Rc<Self>,
         notify: Notify,
+        owed: bool,
         rest: impl FnOnce() -> Payload,
     ) -> Op {
         self.outbound.sending.set(true);
         let socket = self.handle.clone();
-        let request = || Request::Send { socket, rest: rest(), begun: false };
+        let request = || Request::Send { socket, rest: rest(), owed };
         Op::start(self.core(), notify, self.clone(), request)
     }
 }
@@ -156,7 +158,7 @@ impl<'a> Sending<'a, '_> {
         if matches!(&self.stage, Stage::Fresh(payload) if payload.is_empty()) {
             return Poll::Ready(Ok(()));
         }
-        let op = socket.start_send(core.notify(cx.waker()), || self.stage.take_payload());
+        let op = socket.start_send(core.notify(cx.waker()), false, || self.stage.take_payload());
         self.stage = Stage::InFlight(op);
         Poll::Pending
     }

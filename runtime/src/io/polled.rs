@@ -261,7 +261,7 @@ impl Writer {
             }
         };
 
-        let op = socket.start_send(Notify::NOBODY, || rest);
+        let op = socket.start_send(Notify::NOBODY, false, || rest);
         if self.timeout != Nanos::MAX {
             socket.core().tree.restart(op.node().reference(), self.timeout);
         }

@@ -49,9 +49,9 @@ impl Sink for Shared {
 
     fn ended(&self, request: Request, result: i32) {
         match request {
-            Request::Send { rest, begun, .. } => {
+            Request::Send { rest, owed, .. } => {
                 self.inbound.note_if_broken(result);
-                self.outbound.ended(&rest, begun && result <= 0)
+                self.outbound.ended(&rest, owed && result <= 0)
             }
             request => self.inbound.ended(request, result),
         }

@@ -2,9 +2,9 @@
 
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use ringfence::io::Socket;
-use ringfence::scope;
 use ringfence::task::yield_now;
 use ringfence::time::timeout;
+use ringfence::{CancelHandle, scope};
 use ringfence_net::{TcpOptions, TcpStream, UnixStream};
 use ringfence_testkit::*;
 use socket2::SockRef;
@@ -216,6 +216,61 @@ fn stopping_a_splice_loses_nothing_and_sends_no_more() {
 }
 
 #[test]
+fn a_relay_that_is_stopped_at_any_poll_loses_nothing() {
+    let test = async |polls: usize, cancel: bool, ahead: usize| {
+        let ((writer, from), (to, reader)) = (pair().await, narrow_pair().await);
+        let all = patterned(3000);
+        from.unread(&all[..1000]);
+        writer.send_all(all[1000..].to_vec()).await.unwrap();
+        drop(writer);
+        with_pool(async |pool| {
+            // A send from elsewhere, which the relay has to wait behind.
+            let mut other = Box::pin(to.send_all(vec![0xFF; ahead]));
+            let other = poll_once(other.as_mut()).await.is_pending().then_some(other);
+            let handle = CancelHandle::new();
+            let stopped = scope("stopped").cancel_on(&handle).fail_fast(async |s| {
+                let (calls, from, to) = (Cell::new(0), from.as_ref(), to.as_ref());
+                let on_progress = || {
+                    if cancel && calls.replace(calls.get() + 1) == polls {
+                        handle.cancel();
+                    }
+                };
+                let mut relay = pin!(from.relay_to(to, s.pool(), on_progress));
+                for _ in 0..=polls {
+                    if poll_once(relay.as_mut()).await.is_ready() {
+                        break;
+                    }
+                    yield_now().await?;
+                }
+                io::Result::Ok(())
+            });
+            let _ = stopped.await;
+            let received = scope("drain").fail_fast(async |s| {
+                s.spawn("other", async {
+                    if let Some(other) = other {
+                        other.await?;
+                    }
+                    to.shutdown(Shutdown::Write).await
+                });
+                recv_to_end(&reader, pool).await
+            });
+            let mut kept = received.await?.split_off(ahead);
+            kept.extend(to.take_unsent().unwrap_or_default());
+            kept.extend(recv_to_end(&from, pool).await?);
+            assert!(kept == all, "{} bytes after {polls} polls, {cancel}, {ahead}", kept.len());
+            Ok(())
+        })
+        .await;
+    };
+    on_every_backend(async || {
+        for (polls, cancel) in (0..4).flat_map(|polls| [(polls, false), (polls, true)]) {
+            test(polls, cancel, 0).await;
+            test(polls, cancel, 100_000).await;
+        }
+    });
+}
+
+#[test]
 fn a_source_comes_apart_right_after_its_splice_is_dropped() {
     on_real_backends(async || {
         let ((from, _), (to, _reader)) = (backlogged().await, pair().await);
@@ -245,8 +300,8 @@ fn a_receiver_that_stalls_leaves_the_rest_in_the_kernel() {
             to.shutdown(Shutdown::Write).await?;
             let sent = recv_to_end(&reader, s.pool()).await?;
             assert!(sent == all[..to.bytes_sent() as usize]);
-            let rest = recv_to_end(&from, s.pool()).await?;
-            assert!(all.ends_with(&rest) && all.len() - sent.len() - rest.len() <= 256 * 1024);
+            let (unsent, rest) = (to.take_unsent().unwrap(), recv_to_end(&from, s.pool()).await?);
+            assert!(unsent.len() <= 256 * 1024 && [sent, unsent, rest].concat() == all);
             Ok(())
         });
         exchange.await.unwrap();
