@@ -131,6 +131,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             // SAFETY: a scope's ready list holds only its own live tasks (the tree's rules 1 and 2).
             // No other pass is under way, since this one has the runner `&mut`.
             let mut child = unsafe { Child::of(task, roster) };
+            child.prefetch(next);
             let polled = if task.work.get() != Work::Queued && pass.begin_plainly(task) {
                 task.awaits_task.set(false);
                 match Panic::catch(|| child.poll(core.waker(task), &mut error)) {
