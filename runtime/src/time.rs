@@ -86,7 +86,8 @@ pub fn timeout<T, E: From<Cancelled>>(
 /// Like [`timeout`], for a future with any output.
 ///
 /// # Cancellation
-/// As for `timeout`. A future from elsewhere, which cannot be told, is dropped.
+/// As for `timeout`, but an output that was cut short is always dropped, even one that holds an inner
+/// scope's failures. A future from elsewhere, which cannot be told, is dropped too.
 #[inline]
 pub fn within<F: IntoFuture>(
     budget: Duration,
