@@ -10,7 +10,8 @@ use std::{fmt, io, mem, panic};
 /// What set a cancellation off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[repr(u64)] // So that no `Result` around it has padding, which is slow to move.
+// So that no `Result` around it has padding, which is slow to move. That is no promise to users.
+#[cfg_attr(not(doc), repr(u64))]
 pub enum Reason {
     /// A deadline, an idle timeout or a grace period ran out.
     Deadline,
@@ -223,7 +224,8 @@ impl<E> Failure<E> {
 impl<E: fmt::Display> fmt::Display for Failure<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.fault {
-            Fault::Error(error) => write!(f, "`{}` failed: {error}", self.task),
+            // With `#`, anyhow and its like add their causes, which have no other way out.
+            Fault::Error(error) => write!(f, "`{}` failed: {error:#}", self.task),
             Fault::Panic(panic) => write!(f, "`{}` panicked: {}", self.task, panic.message()),
             Fault::Overrun(_) => write!(f, "`{}` overran its grace period", self.task),
         }
@@ -236,6 +238,9 @@ impl<E: fmt::Debug + fmt::Display> Error for Failure<E> {}
 ///
 /// The *first cause* is whichever of those came first. If there is neither, it is the first
 /// failure of cleanup.
+///
+/// It has no [`source`](Error::source), since `E` need not be an `Error`. To keep a chain of sources
+/// or an OS error's number, pass on [`into_cause`](Self::into_cause).
 pub struct ScopeError<E>(pub(crate) Box<Causes<E>>);
 
 /// What a scope collects as it runs. Inside a [`ScopeError`] it always has a first cause.

@@ -275,3 +275,18 @@ fn an_overrun_is_the_same_cancellation_whichever_way_it_becomes_an_io_error() {
         }
     });
 }
+
+#[test]
+fn the_message_has_the_causes_that_an_error_shows_only_on_request() {
+    #[derive(Debug)]
+    struct Chain;
+    impl std::fmt::Display for Chain {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str(if f.alternate() { "loading: no disk" } else { "loading" })
+        }
+    }
+    on_every_backend(async || {
+        let error = scope("load").fail_fast(async |_| Err::<(), _>(Chain)).await.unwrap_err();
+        assert_eq!(error.to_string(), "`load` failed: loading: no disk");
+    });
+}
