@@ -32,7 +32,7 @@ impl Restart {
     /// Pauses for `first` before a restart, and twice as long each time, up to `longest`. Jitter
     /// takes up to half off each pause. After an attempt that lasted for `longest`, the pauses begin
     /// at `first` again. The defaults are 100 ms and 10 s.
-    pub fn back_off(self, first: Duration, longest: Duration) -> Self {
+    pub fn backoff(self, first: Duration, longest: Duration) -> Self {
         Self { first: first.min(longest), longest, ..self }
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 /// So many restarts in all, with no pause.
 fn times(restarts: usize) -> Restart {
-    Restart::at_most(restarts, Duration::MAX).back_off(Duration::ZERO, Duration::ZERO)
+    Restart::at_most(restarts, Duration::MAX).backoff(Duration::ZERO, Duration::ZERO)
 }
 
 fn count(counter: &Cell<usize>) -> usize {
@@ -119,7 +119,7 @@ fn cancellation_during_an_attempt_is_not_restarted() {
 fn cancellation_during_a_pause_keeps_the_last_failure() {
     on_every_backend(async || {
         let handle = CancelHandle::new();
-        let plan = times(9).back_off(Duration::MAX, Duration::MAX);
+        let plan = times(9).backoff(Duration::MAX, Duration::MAX);
         let cancel = |_: &_| {
             handle.cancel_with(Reason::Deadline);
             true
@@ -182,7 +182,7 @@ async fn pauses(plan: Restart, lives: &[u64]) -> Vec<f64> {
 #[test]
 fn pauses_double_up_to_the_longest_and_start_over_after_a_healthy_run() {
     on_virtual_clock(async || {
-        let plan = times(99).back_off(ms(10_000), ms(50_000));
+        let plan = times(99).backoff(ms(10_000), ms(50_000));
         let pauses = pauses(plan, &[0, 0, 0, 0, 0, 51, 0]).await;
         let full = [10.0, 20.0, 40.0, 50.0, 50.0, 10.0, 20.0];
         assert_eq!(pauses.len(), full.len());
@@ -194,7 +194,7 @@ fn pauses_double_up_to_the_longest_and_start_over_after_a_healthy_run() {
 
 #[test]
 fn the_seed_decides_the_jitter() {
-    let plan = times(99).back_off(ms(100_000), ms(100_000));
+    let plan = times(99).backoff(ms(100_000), ms(100_000));
     let run = |seed| {
         let runtime = Runtime::builder().simulate(seed).build().unwrap();
         Vec::from_iter(runtime.block_on(pauses(plan, &[0; 8])).into_iter().map(f64::round))
@@ -206,7 +206,7 @@ fn the_seed_decides_the_jitter() {
 #[test]
 fn only_failures_within_the_window_use_up_the_budget() {
     on_virtual_clock(async || {
-        let plan = Restart::at_most(2, ms(100_000)).back_off(Duration::ZERO, Duration::ZERO);
+        let plan = Restart::at_most(2, ms(100_000)).backoff(Duration::ZERO, Duration::ZERO);
         assert_eq!(pauses(plan, &[60; 10]).await.len(), 10);
         assert_eq!(pauses(plan, &[60, 60, 60, 60, 10, 60]).await.len(), 4);
     });
