@@ -6,14 +6,19 @@ use super::limit::Limit;
 use crate::{TcpListener, TcpStream};
 use ringfence::buf::Pool;
 use ringfence::sync::Event;
-use ringfence::{Cancelled, scope};
+use ringfence::time::sleep;
+use ringfence::{Cancelled, Scope, scope};
 use std::convert::Infallible;
 use std::future::{pending, poll_fn};
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 use std::{fmt, io};
+
+/// How long a handler has to find a request, before it is told of a stop.
+const LAST_REQUEST: Duration = Duration::from_millis(100);
 
 /// What all the cores of a server share.
 pub(super) struct Shared {
@@ -31,12 +36,6 @@ impl Shared {
     }
 }
 
-/// What the connections of one core share.
-pub(super) struct PerCore<'a> {
-    pub(super) shared: &'a Shared,
-    stopping: Event,
-}
-
 /// What a handler is told about its connection.
 ///
 /// A handler that copies out what it needs before its first wait does not keep this a second time
@@ -45,7 +44,7 @@ pub(super) struct PerCore<'a> {
 pub struct Connection<'c> {
     pub(super) peer: SocketAddr,
     pub(super) pool: Pool<'c>,
-    pub(super) core: &'c PerCore<'c>,
+    pub(super) stopping: &'c Event,
 }
 
 impl<'c> Connection<'c> {
@@ -62,9 +61,12 @@ impl<'c> Connection<'c> {
     }
 
     /// Whether the server is stopping: this core's listener is closed, and the grace period runs.
+    ///
+    /// A handler learns of it 100 ms late, or half the grace period if that is less, so that it first
+    /// finds a request that has arrived. One that starts after the stop gets that time from its start.
     #[must_use]
     pub fn is_stopping(self) -> bool {
-        self.core.stopping.is_set()
+        self.stopping.is_set()
     }
 
     /// Waits until the server [is stopping](Self::is_stopping). For a handler with something to say
@@ -73,7 +75,7 @@ impl<'c> Connection<'c> {
     /// # Cancellation
     /// Nothing is lost.
     pub fn stopping(self) -> impl Future<Output = Result<(), Cancelled>> + 'c {
-        self.core.stopping.wait()
+        self.stopping.wait()
     }
 
     /// Awaits `future`, or drops it and gives `None` once the server
@@ -113,6 +115,7 @@ impl fmt::Debug for Connection<'_> {
 pub struct Acceptor {
     pub(super) listener: TcpListener,
     pub(super) shared: Arc<Shared>,
+    pub(super) grace: Duration,
 }
 
 impl Acceptor {
@@ -130,25 +133,41 @@ impl Acceptor {
         handler: impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
         let (listener, shared) = (self.listener, &*self.shared);
-        let (core, handler) = (&PerCore { shared, stopping: Event::new() }, &handler);
+        let (stopping, handler, delay) =
+            (&Event::new(), &handler, LAST_REQUEST.min(self.grace / 2));
         let mut waiting = Waiting::new();
         let connections = scope("connections").supervise(log_failure, async |s| {
             let accepting =
                 scope("accept").cancel_on(shared.stop.accepting()).fail_fast(async |_| {
-                    accept_for_ever(s, core, &listener, &mut waiting, handler).await
+                    accept_for_ever(s, shared, stopping, &listener, &mut waiting, handler).await
                 });
             let Err(ended) = accepting.await;
             if !ended.failures().is_empty() {
                 return Err(ended.into_cause());
             }
             close(listener, &mut waiting).await?;
-            core.stopping.set();
-            Ok(admit(s, core, &mut waiting, handler).await?)
+            announce(s, stopping, delay);
+            let in_its_turn = || announce(s, s.own(Event::new()), delay);
+            Ok(admit(s, shared, in_its_turn, &mut waiting, handler).await?)
         });
         let result = connections.await;
         shared.stop.note_closed(waiting.len());
         result.map_err(|error| error.into_cause())
     }
+}
+
+/// Sets `stopping` after `delay`.
+fn announce<'s>(
+    scope: &'s Scope<'s, '_, io::Error>,
+    stopping: &'s Event,
+    delay: Duration,
+) -> &'s Event {
+    scope.spawn_background("stopping", async move {
+        sleep(delay).await?;
+        stopping.set();
+        Ok(())
+    });
+    stopping
 }
 
 impl fmt::Debug for Acceptor {
@@ -175,9 +194,9 @@ pub async fn accept_loop(
     handler: impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
 ) -> io::Result<Infallible> {
     let shared = &Shared::new(limit, StopHandle::new())?;
-    let (core, handler) = (&PerCore { shared, stopping: Event::new() }, &handler);
+    let (never, handler) = (&Event::new(), &handler);
     let connections = scope("connections").supervise(log_failure, async |s| {
-        accept_for_ever(s, core, listener, &mut Waiting::new(), handler).await
+        accept_for_ever(s, shared, never, listener, &mut Waiting::new(), handler).await
     });
     connections.await.map_err(|error| error.into_cause())
 }
@@ -185,8 +204,9 @@ pub async fn accept_loop(
 /// Accepts first and then waits for room, since a core that held a place while it had no client
 /// could starve the others.
 async fn accept_for_ever<'s>(
-    scope: &'s ringfence::Scope<'s, '_, io::Error>,
-    core: &'s PerCore<'s>,
+    scope: &'s Scope<'s, '_, io::Error>,
+    shared: &'s Shared,
+    stopping: &'s Event,
     listener: &TcpListener,
     waiting: &mut Waiting,
     handler: &'s impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
@@ -194,6 +214,6 @@ async fn accept_for_ever<'s>(
     let mut warned = None;
     loop {
         waiting.push_back(accept(listener, &mut warned).await?);
-        admit(scope, core, waiting, handler).await?;
+        admit(scope, shared, || stopping, waiting, handler).await?;
     }
 }

@@ -1,8 +1,9 @@
 //! The connections of one listener: taking them, and running a handler for each.
 
-use super::acceptor::{Connection, PerCore};
+use super::acceptor::{Connection, Shared};
 use crate::{TcpListener, TcpStream};
 use pin_project_lite::pin_project;
+use ringfence::sync::Event;
 use ringfence::time::{now, sleep};
 use ringfence::{Cancelled, Failure, Fault, Scope};
 use std::collections::VecDeque;
@@ -68,15 +69,16 @@ pub(super) async fn close(listener: TcpListener, waiting: &mut Waiting) -> io::R
 /// Gives each waiting connection a task, as the limit allows. If cancelled, the rest still wait.
 pub(super) async fn admit<'s>(
     scope: &'s Scope<'s, '_, io::Error>,
-    core: &'s PerCore<'s>,
+    shared: &'s Shared,
+    stopping: impl Fn() -> &'s Event,
     waiting: &mut Waiting,
     handler: &'s impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
 ) -> Result<(), Cancelled> {
     while !waiting.is_empty() {
-        core.shared.limit.take().await?;
-        let place = Place(core);
+        shared.limit.take().await?;
+        let place = Place(shared);
         let (stream, peer) = waiting.pop_front().expect("it is not empty");
-        let connection = Connection { peer, pool: scope.pool(), core };
+        let connection = Connection { peer, pool: scope.pool(), stopping: stopping() };
         // Called out here, so that the task holds the handler's future and no copy of its arguments.
         // The panic hook has printed a panic by the time it is caught.
         if let Ok(future) = catch_unwind(AssertUnwindSafe(|| handler(stream, connection))) {
@@ -87,12 +89,12 @@ pub(super) async fn admit<'s>(
 }
 
 /// A connection's place under the limit.
-struct Place<'a>(&'a PerCore<'a>);
+struct Place<'a>(&'a Shared);
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.shared.limit.give_back();
-        self.0.shared.stop.note_closed(1);
+        self.0.limit.give_back();
+        self.0.stop.note_closed(1);
     }
 }
 

@@ -154,7 +154,7 @@ impl Server {
                 let listener = listener?;
                 let service = scope("server").cancel_on(stop.serving()).fail_fast(async |s| {
                     on_core_start.iter().try_for_each(|start| start(&s.spawner()))?;
-                    each_core(Acceptor { listener, shared: shared.clone() }, s).await
+                    each_core(Acceptor { listener, shared: shared.clone(), grace }, s).await
                 });
                 service.await.or_else(unless_forced)
             })

@@ -144,10 +144,13 @@ pub struct Stopped {
 }
 
 impl Stopped {
-    /// Whether everything ended by itself.
+    /// Whether everything ended by itself within the grace period, the service scopes' children too.
     #[must_use]
     pub fn is_clean(&self) -> bool {
-        self.forced == 0 && self.abandoned.is_empty() && self.reports.is_empty()
+        self.forced == 0
+            && self.joined_in.is_zero()
+            && self.abandoned.is_empty()
+            && self.reports.is_empty()
     }
 }
 

@@ -222,6 +222,49 @@ fn connections_that_were_waiting_at_the_stop_are_served() {
 }
 
 #[test]
+fn a_request_that_has_arrived_is_served_before_its_handler_hears_of_the_stop() {
+    with_real_backends(|builder| {
+        let handler = async |stream: TcpStream, connection: Connection<'_>| {
+            while let Some(request) =
+                connection.unless_stopping(stream.recv(connection.pool())).await
+            {
+                stream.send_all(request?.unwrap()).await?;
+            }
+            Ok(())
+        };
+        let stopped = with_clients(
+            two_cores(builder).max_connections(1),
+            |server| server.serve(handler),
+            |addr, stop| {
+                let idle = served(addr);
+                let waiting = Vec::from_iter((0..3).map(|_| connect(addr)));
+                waiting.iter().for_each(|mut client| client.write_all(b"late").unwrap());
+                stop.stop();
+                for client in waiting {
+                    assert_eq!(io::read_to_string(client).unwrap(), "late");
+                }
+                assert_eq!(io::read_to_string(idle).unwrap(), "");
+            },
+        );
+        assert!(stopped.is_clean(), "{stopped}");
+    });
+}
+
+#[test]
+fn a_stop_that_cancels_a_child_of_the_service_is_not_clean() {
+    with_real_backends(|builder| {
+        let serve = |server: Server| {
+            server.serve_with(async |acceptor, service| {
+                service.spawn("stuck", async { Ok(sleep(Duration::MAX).await?) });
+                acceptor.serve(echo).await
+            })
+        };
+        let stopped = with_clients(two_cores(builder).grace(SHORT), serve, |_, _| {});
+        assert!(stopped.forced == 0 && !stopped.is_clean(), "{stopped}");
+    });
+}
+
+#[test]
 fn the_end_of_the_grace_period_cancels_what_is_left() {
     for skip in [false, true] {
         with_real_backends(|builder| {
@@ -327,10 +370,12 @@ fn a_server_can_be_stopped_before_it_starts_and_refuses_a_limit_of_zero() {
         value
     }
     with_real_backends(|builder| {
-        for stop in [StopHandle::stop, StopHandle::stop_now] {
+        for (stop, is_clean) in [(StopHandle::stop as fn(&_), true), (StopHandle::stop_now, false)]
+        {
             let server = is_send(two_cores(builder.clone()));
             stop(&is_send(server.stop_handle()));
-            assert!(is_send(server.serve(echo).unwrap()).is_clean());
+            let stopped = is_send(server.serve(echo).unwrap());
+            assert_eq!((stopped.forced, stopped.is_clean()), (0, is_clean), "{stopped}");
         }
         let refused = two_cores(builder).max_connections(0).serve(echo).unwrap_err();
         assert_eq!(refused.kind(), io::ErrorKind::InvalidInput);
