@@ -35,6 +35,7 @@ struct Stage<R> {
     /// Tells the victim's tasks that the moment has come.
     cue: Event,
     sibling_failed: Cell<bool>,
+    called: Cell<bool>,
     obliged: Cell<bool>,
     seen: Cell<Seen>,
 }
@@ -57,6 +58,7 @@ fn attempt<R: Row>(builder: &Builder, moment: Moment, manner: Manner, budget: Du
         manner,
         cue: Event::new(),
         sibling_failed: Cell::new(false),
+        called: Cell::new(false),
         obliged: Cell::new(false),
         seen: Cell::new(Seen::Nothing),
     };
@@ -77,6 +79,9 @@ fn attempt<R: Row>(builder: &Builder, moment: Moment, manner: Manner, budget: Du
         let on_time = in_scope(async |pool| stage.perform(pool, budget).await).await;
         let left = stats();
         assert_eq!((left.tasks, left.operations, left.buffers), (0, 0, 0), "G1: left over");
+        if !(on_time || stage.called.get()) {
+            return false;
+        }
         in_scope(async |pool| {
             if R::NEEDS == Needs::OneAct && !stage.obliged.get() {
                 stage.oblige(pool).await;
@@ -110,6 +115,7 @@ impl<R: Row> Stage<R> {
 
     async fn operate(&self, pool: Pool<'_>) -> io::Result<()> {
         let mut call = pin!(async {
+            self.called.set(true);
             let result = self.row.call(pool).await;
             self.seen.set(match &result {
                 Ok(()) => Seen::Success,
