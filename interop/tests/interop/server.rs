@@ -8,13 +8,15 @@ use axum::{Extension, Router};
 use futures_util::future::join;
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
+use ringfence::io::Socket;
 use ringfence::observe::{stats, trace_id};
 use ringfence::sync::Event;
 use ringfence::time::{deadline, now, sleep, within};
-use ringfence::{Local, scope};
+use ringfence::{Local, Spawner, scope};
 use ringfence_net::TcpStream;
 use ringfence_net::http::HttpServer;
-use ringfence_testkit::{LONG, SHORT, on_every_backend, pair, run, with_simulator};
+use ringfence_testkit::*;
+use socket2::SockRef;
 use std::cell::Cell;
 use std::future::pending;
 use std::io;
@@ -364,6 +366,46 @@ fn stopping_finishes_the_request_in_progress_and_then_closes() {
             })
             .await;
         }
+    });
+}
+
+#[test]
+fn a_last_response_arrives_whole_though_the_client_sends_more() {
+    // More than the client's kernel holds, and less than the server's, which doubles its setting.
+    const BODY: usize = 200_000;
+    let test = async |scope: &Spawner, reads: bool| {
+        let ((server, client), ended) = (narrow_pair().await, Event::new());
+        SockRef::from(&server.as_ref().fd().unwrap()).set_send_buffer_size(BODY).unwrap();
+        let watcher = server.as_ref().fd().unwrap().try_clone_to_owned().unwrap();
+        let watcher = Socket::from_fd(watcher).unwrap();
+        let http = HttpServer::new().send_timeout(if reads { LONG } else { SHORT * 10 });
+        let router = Router::new().route("/", get(async || "x".repeat(BODY)));
+        let serving = async {
+            let served = http.serve_connection(server, router, pending::<()>()).await;
+            ended.set();
+            served
+        };
+        let asking = async {
+            client.send_all("GET / HTTP/1.1\r\nconnection: close\r\n\r\n").await.unwrap();
+            until(|| watcher.send_backlog() > Some(0)).await;
+            drop(watcher);
+            // Time for a server that does not wait to have closed.
+            sleep(SHORT).await.unwrap();
+            client.send_all("more").await.unwrap();
+            if !reads {
+                return ended.wait().await.unwrap();
+            }
+            let reply = recv_to_end(&client, scope.pool()).await.unwrap();
+            assert!(reply.ends_with("x".repeat(BODY).as_bytes()));
+        };
+        join(serving, asking).await.0.map_err(|error| error.kind())
+    };
+    on_real_backends(async || {
+        in_service(async |scope| {
+            assert_eq!(test(scope, true).await, Ok(()));
+            assert_eq!(test(scope, false).await, Err(io::ErrorKind::TimedOut));
+        })
+        .await;
     });
 }
 

@@ -6,6 +6,7 @@ mod deadline;
 mod trace;
 
 mod dormant;
+mod linger;
 mod rt;
 mod transport;
 

@@ -1,8 +1,10 @@
 //! A connection as hyper sees it, with or without TLS.
 
+use super::linger::is_delivering;
 use crate::Adapter;
 use hyper::rt::{Read, ReadBufCursor, Write};
 use ringfence::Local;
+use ringfence::io::Socket;
 use ringfence::sync::OneshotSender;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -16,19 +18,42 @@ pub(super) enum Stream {
 }
 
 /// A stream that is `Send`, as upgrades demand.
-pub(super) struct Transport(Local<(Stream, Option<OneshotSender<()>>)>);
+pub(super) struct Transport(Local<Inner>);
+
+struct Inner {
+    stream: Stream,
+    open: Option<OneshotSender<Socket>>,
+    is_shut_down: bool,
+}
 
 impl Transport {
-    /// `open` is dropped with the stream, whoever has that by then.
-    pub(super) fn new(stream: Stream, open: Option<OneshotSender<()>>) -> Transport {
-        Transport(Local::new((stream, open)))
+    /// `open` ends with the stream, whoever has that by then. It is sent a duplicate of the socket
+    /// if that was shut down and is still delivering.
+    pub(super) fn new(stream: Stream, open: Option<OneshotSender<Socket>>) -> Transport {
+        Transport(Local::new(Inner { stream, open, is_shut_down: false }))
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let socket: &Socket = match &self.stream {
+            Stream::Plain(adapter) => adapter.as_ref(),
+            #[cfg(feature = "tls")]
+            Stream::Tls(tls) => tls.get_ref().0.as_ref(),
+        };
+        if let Some(open) = self.open.take_if(|_| self.is_shut_down && is_delivering(socket))
+            && let Some(Ok(fd)) = socket.fd().map(|fd| fd.try_clone_to_owned())
+            && let Ok(duplicate) = Socket::from_fd(fd)
+        {
+            let _ = open.send(duplicate);
+        }
     }
 }
 
 /// Evaluates `$call` with `$stream` bound to whichever kind of stream it is.
 macro_rules! on_stream {
     ($transport:ident, $stream:ident => $call:expr) => {
-        match &mut (*$transport.get_mut().0).0 {
+        match &mut $transport.get_mut().0.stream {
             Stream::Plain($stream) => $call,
             #[cfg(feature = "tls")]
             Stream::Tls($stream) => $call,
@@ -81,7 +106,10 @@ impl Write for Transport {
         on_stream!(self, stream => AsyncWrite::poll_flush(Pin::new(stream), cx))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        on_stream!(self, stream => AsyncWrite::poll_shutdown(Pin::new(stream), cx))
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let this = self.as_mut();
+        ready!(on_stream!(this, stream => AsyncWrite::poll_shutdown(Pin::new(stream), cx)))?;
+        self.0.is_shut_down = true;
+        Poll::Ready(Ok(()))
     }
 }

@@ -3,6 +3,7 @@
 use super::{HttpServer, HttpService, MAX_HEAD, http2, request};
 use crate::Adapter;
 use crate::http::dormant::Dormant;
+use crate::http::linger::until_delivered;
 use crate::http::transport::{Stream, Transport};
 use crate::http::{Executor, for_hyper, unless};
 use hyper::Request;
@@ -22,7 +23,7 @@ impl HttpServer {
     /// requests in progress are finished and no more are taken.
     ///
     /// It returns when the connection has closed, which after an upgrade is when its new owner
-    /// drops it.
+    /// drops it. It closes once the client has all its responses, or after a `send_timeout`.
     ///
     /// # Errors
     /// If the connection broke, or the client broke the protocol or ran into a timeout. What goes
@@ -76,7 +77,10 @@ impl HttpServer {
                 };
                 ended.map_err(io::Error::other)
             };
-            closed.recv().await?;
+            if let Some(socket) = closed.recv().await? {
+                let delivered = timeout(self.send_timeout, until_delivered(&socket, s.pool()));
+                return Ok(ended.and(Box::pin(delivered).await));
+            }
             // Not a failure of the scope, which would cancel what is still going out.
             Ok(ended)
         });

@@ -88,7 +88,8 @@ impl HttpServer {
         Self { header_timeout, ..self }
     }
 
-    /// How long a client may take to make room for one write of up to 128 KiB. The default is 60 s.
+    /// How long a client may take to make room for one write of up to 128 KiB, and to take what the
+    /// kernel still holds when the connection closes. The default is 60 s.
     ///
     /// An HTTP/2 connection is also closed, after one to two of these, if it has data to send and
     /// flow control lets none through on any stream.
@@ -110,7 +111,7 @@ impl HttpServer {
     }
 
     /// Serves on every core of `server` until that is told to stop. Then requests in progress and
-    /// spawned jobs get its grace period, and idle connections are closed at once.
+    /// spawned jobs get its grace period, and idle connections are closed after 100 ms.
     ///
     /// Each core calls `service` once, with its service scope: the parent for a [`Client`](super::Client),
     /// for an upgraded connection's task, and for other work that outlives a request. A panic in
