@@ -14,6 +14,9 @@ mod client;
 mod server;
 
 pub use client::{Client, ClientBuilder, ClientError, ReplyBody};
+/// The version of hyper whose types this module takes and gives, such as `Uri` and `Request`.
+#[doc(no_inline)]
+pub use hyper;
 pub use rt::Executor;
 pub use server::{HttpServer, HttpService};
 
