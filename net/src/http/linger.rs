@@ -3,10 +3,10 @@
 //! The kernel answers bytes for a closed socket with a reset, and discards what it has yet to send.
 //! A client that pipelines, or that is still uploading, would lose the end of a response.
 
-use ringfence::Cancelled;
 use ringfence::buf::Pool;
 use ringfence::io::Socket;
-use ringfence::time::timeout;
+use ringfence::task::check_cancelled;
+use ringfence::time::within;
 use std::io;
 use std::time::Duration;
 
@@ -27,12 +27,10 @@ pub(super) async fn until_delivered(socket: &Socket, pool: Pool<'_>) -> io::Resu
             while socket.recv(pool).await?.is_some() {}
             Ok(())
         };
-        match timeout(pause, discard).await {
-            Err(error) if Cancelled::from_io(&error).is_some() => {
-                ringfence::task::check_cancelled()?;
-            }
-            ended => return ended,
+        if let Ok(ended) = within(pause, discard).await {
+            return ended;
         }
+        check_cancelled()?;
         pause = LAST_LOOK.min(2 * pause);
     }
     Ok(())
