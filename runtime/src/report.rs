@@ -24,6 +24,8 @@ pub enum ReportKind {
     UnclaimedPanic,
     /// A job that cannot be interrupted, such as a name lookup, was left running at shutdown.
     Abandoned,
+    /// Bytes that a stream had accepted were discarded, and its peer was sent a reset.
+    DiscardedBytes,
     /// One poll is blocking its core. This comes from another thread, while it still blocks.
     Stall,
 }
@@ -76,6 +78,7 @@ impl fmt::Display for Report {
             ReportKind::Panic => "panicked, and the panic could not resume in the parent",
             ReportKind::LostError => "failed in a scope that panicked or was dropped",
             ReportKind::UnclaimedPanic => "panicked with nobody waiting for it",
+            ReportKind::DiscardedBytes => "discarded bytes that its stream had accepted",
             ReportKind::Stall => "is blocking its core",
             ReportKind::Abandoned => "was still running at shutdown and was abandoned",
         };
