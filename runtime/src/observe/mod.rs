@@ -33,7 +33,7 @@ mod stats;
 mod text;
 mod timeline;
 
-pub use crate::ids::{TaskId, TraceId};
+pub use crate::ids::{TaskId, TraceContext, TraceId};
 pub use entry::{Entry, EntryKind, EntryState};
 pub use metrics::{Distribution, Metrics, ScopeMetrics, WaitMetrics};
 pub use observer::{Observer, ObserverBuilder};
@@ -49,6 +49,12 @@ use crate::context::Core;
 pub fn trace_id() -> Option<TraceId> {
     let core = Core::try_current()?;
     core.node().trace_id()
+}
+
+/// The trace that the caller has inherited, if any, with all that goes on to the next service.
+#[must_use]
+pub fn trace_context() -> Option<TraceContext> {
+    Core::try_current()?.node().trace_context()
 }
 
 /// The id of the task, scope or timeout that is being polled. `None` outside a runtime.

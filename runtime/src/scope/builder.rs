@@ -7,7 +7,7 @@ use super::{CancelHandle, Scope};
 use crate::context::Core;
 use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Failure, ScopeError};
-use crate::ids::{TaskId, TraceId};
+use crate::ids::{TaskId, TraceContext};
 use crate::span::Span;
 use crate::tree::Kind;
 use std::cell::OnceCell;
@@ -46,7 +46,7 @@ struct Rare {
     buffer_limit: Option<usize>,
     reserved_buffers: usize,
     handle: Option<CancelHandle>,
-    trace: Option<TraceId>,
+    trace: Option<TraceContext>,
     remote_parent: Option<TaskId>,
     remote_span: Option<Span>,
 }
@@ -98,15 +98,16 @@ impl ScopeBuilder {
         self.with(|rare| rare.handle = Some(handle.clone()))
     }
 
-    /// Makes the scope and all beneath it, on other cores too, part of a trace.
-    pub fn trace(self, trace: TraceId) -> Self {
-        self.with(|rare| rare.trace = Some(trace))
+    /// Makes the scope and all beneath it, on other cores too, part of a trace. Give it a
+    /// [`TraceId`](crate::observe::TraceId) to begin one, or a caller's [`TraceContext`].
+    pub fn trace(self, trace: impl Into<TraceContext>) -> Self {
+        self.with(|rare| rare.trace = Some(trace.into()))
     }
 
     /// For a scope on another core: shows it as a child of the node that `home` is polling.
     pub(crate) fn continuing(self, home: &Core) -> Self {
         self.with(|rare| {
-            rare.trace = home.node().trace_id();
+            rare.trace = home.node().trace_context();
             rare.remote_parent = home.tree(|tree| tree.scope_or_task(home.node()));
             rare.remote_span = Some(Span::current());
         })
@@ -209,7 +210,7 @@ impl ScopeBuilder {
         if let Some(rare) = rare.filter(|rare| rare.trace.is_some() || rare.remote_parent.is_some())
         {
             region.node.add_extra(|extra| {
-                (extra.trace, extra.remote_parent) = (rare.trace, rare.remote_parent);
+                (extra.trace, extra.remote_parent) = (rare.trace.clone(), rare.remote_parent);
             });
         }
         Poll::Ready(Ok(region))

@@ -4,7 +4,7 @@ use super::ready::Target;
 use super::{NodeId, NodeRef, Stop};
 use crate::driver::{Nanos, OpId, Tick};
 use crate::error::Cancelled;
-use crate::ids::{TaskId, TraceId};
+use crate::ids::{TaskId, TraceContext};
 use crate::memory::Share;
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
@@ -93,7 +93,7 @@ pub(crate) struct Extra {
     /// It has been reported as forgotten.
     pub(crate) reported: bool,
     /// The trace that starts here.
-    pub(crate) trace: Option<TraceId>,
+    pub(crate) trace: Option<TraceContext>,
     /// The true parent, on another core.
     pub(crate) remote_parent: Option<TaskId>,
     /// A shield has cost this cancelled node a strike in the poll in progress.

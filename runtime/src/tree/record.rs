@@ -3,7 +3,7 @@
 use super::{Kind, NodeId, Tree, Work};
 use crate::driver::Tick;
 use crate::error::Reason;
-use crate::ids::{TaskId, TraceId};
+use crate::ids::{TaskId, TraceContext, TraceId};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -127,7 +127,11 @@ impl NodeId {
     }
 
     pub(crate) fn trace_id(self) -> Option<TraceId> {
-        self.ancestry().find_map(|node| node.extra(|extra| extra.trace)?)
+        self.ancestry().find_map(|node| node.extra(|extra| Some(extra.trace.as_ref()?.id()))?)
+    }
+
+    pub(crate) fn trace_context(self) -> Option<TraceContext> {
+        self.ancestry().find_map(|node| node.extra(|extra| extra.trace.clone())?)
     }
 
     fn remote_parent(self) -> Option<TaskId> {

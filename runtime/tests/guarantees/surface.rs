@@ -235,6 +235,6 @@ fn what_starts_stops_and_observes_cores_travels() {
     assert_travels!(true: Reason, Panic, Fault<()>, Incomplete<(), ()>, QuorumError<()>, ReportKind);
     assert_travels!(true: QuorumBuilder, Restart, time::Interval, ringfence::sim::Network);
     assert_travels!(true: Observer, ObserverBuilder, Snapshot, CoreSnapshot, CoreStatus, Timeline, Lifetime);
-    assert_travels!(true: Entry, EntryKind, EntryState, TaskId, TraceId);
+    assert_travels!(true: Entry, EntryKind, EntryState, TaskId, TraceId, ringfence::observe::TraceContext);
     assert_travels!(true: Stats, Metrics, ScopeMetrics, WaitMetrics, Distribution);
 }
