@@ -3,6 +3,8 @@
 mod admin;
 
 use clap::error::ErrorKind;
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
 use ringfence::observe::Observer;
 use ringfence::{Cores, Driver, DriverChoice, Runtime, core_index};
 use ringfence_net::{Server, Stopped, TcpOptions};
@@ -24,7 +26,7 @@ pub struct ServerFlags {
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     pub cores: Option<NonZeroUsize>,
 
-    /// Do not tie each core's thread to one CPU
+    /// Do not tie each core's thread to one CPU, as is done unless there is a CPU quota
     #[arg(long)]
     pub no_pin: bool,
 
@@ -108,8 +110,16 @@ impl ServerFlags {
         if let Some(observer) = observer {
             runtime = runtime.observer(observer);
         }
-        Cores::new().count(count).pin(!self.no_pin).runtime(runtime)
+        Cores::new().count(count).pin(!self.no_pin && has_its_cpus_to_itself()).runtime(runtime)
     }
+}
+
+/// A quota that allows fewer CPUs than the affinity mask means that others share them. Processes
+/// that pinned would then all choose the same ones.
+fn has_its_cpus_to_itself() -> bool {
+    sched_getaffinity(Pid::this()).is_ok_and(|mask| {
+        (0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true)).count() == Cores::allowed()
+    })
 }
 
 fn cannot_listen(flag: &str, addr: SocketAddr, error: &io::Error) -> io::Error {

@@ -3,22 +3,38 @@
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use std::cell::Cell;
-use std::io;
+use std::{io, thread};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
-thread_local! {
-    static BEFORE_PINNING: Cell<Option<CpuSet>> = const { Cell::new(None) };
+/// What a thread could use before it was pinned.
+#[derive(Clone, Copy)]
+struct Unpinned {
+    cpus: CpuSet,
+    parallelism: usize,
 }
 
-/// The CPUs that the calling thread may run on.
+thread_local! {
+    static BEFORE_PINNING: Cell<Option<Unpinned>> = const { Cell::new(None) };
+}
+
+/// How many CPUs the calling thread could keep busy, but for its pin.
+pub(crate) fn parallelism() -> usize {
+    let ask = || thread::available_parallelism().map_or(1, usize::from);
+    BEFORE_PINNING.get().map_or_else(ask, |before| before.parallelism)
+}
+
+/// The CPUs that the calling thread may run on, but for its pin.
 pub(crate) fn allowed() -> io::Result<impl Iterator<Item = usize>> {
-    let allowed = sched_getaffinity(THIS_THREAD)?;
+    let allowed = BEFORE_PINNING
+        .get()
+        .map_or_else(|| sched_getaffinity(THIS_THREAD), |before| Ok(before.cpus))?;
     Ok((0..CpuSet::count()).filter(move |&cpu| allowed.is_set(cpu) == Ok(true)))
 }
 
 pub(crate) fn pin_to(cpu: usize) -> io::Result<()> {
-    BEFORE_PINNING.set(Some(sched_getaffinity(THIS_THREAD)?));
+    let before = Unpinned { cpus: sched_getaffinity(THIS_THREAD)?, parallelism: parallelism() };
+    BEFORE_PINNING.set(Some(before));
     let mut set = CpuSet::new();
     set.set(cpu)?;
     sched_setaffinity(THIS_THREAD, &set).map_err(|error| {
@@ -31,6 +47,6 @@ pub(crate) fn unpinner() -> impl FnOnce() + Send {
     let before = BEFORE_PINNING.get();
     move || {
         // It fails only if all those CPUs were taken away, and then the kernel has chosen others.
-        let _ = before.map(|set| sched_setaffinity(THIS_THREAD, &set));
+        let _ = before.map(|before| sched_setaffinity(THIS_THREAD, &before.cpus));
     }
 }

@@ -43,28 +43,32 @@ impl Default for Cores {
 }
 
 impl Cores {
-    /// All the [allowed](Self::allowed) cores, pinned, with the default runtime settings.
+    /// All the [allowed](Self::allowed) cores, not pinned, with the default runtime settings.
     pub fn new() -> Cores {
         Cores {
             count: Cores::allowed(),
-            pin: true,
+            pin: false,
             runtime: Builder::default(),
             inspectors: Vec::new(),
         }
     }
 
-    /// How many CPUs this process may use, by its affinity and its cgroup's quota.
+    /// How many CPUs this process may use, by its affinity and its cgroup's quota. A pinned core
+    /// gets the same answer as the thread that started it.
     #[must_use]
     pub fn allowed() -> usize {
-        thread::available_parallelism().map_or(1, usize::from)
+        affinity::parallelism()
     }
 
-    /// Runs this many cores: at least 1, and at most the allowed number unless pinning is off.
+    /// Runs this many cores: from 1 to 4,096, or to the allowed number if they are pinned.
     pub fn count(self, count: usize) -> Cores {
         Cores { count, ..self }
     }
 
-    /// Whether each thread is tied to one of the allowed CPUs.
+    /// Whether each thread is tied to one of the allowed CPUs, in order (off by default).
+    ///
+    /// It suits a process that has those CPUs to itself. Threads and processes that your code
+    /// starts on a pinned core inherit its one CPU; ringfence's own threads do not.
     pub fn pin(self, pin: bool) -> Cores {
         Cores { pin, ..self }
     }
@@ -132,9 +136,11 @@ impl Cores {
             let (complain, complaints) = mpsc::channel();
             let spawned = cpus.into_iter().enumerate().map(|(index, cpu)| {
                 let (complain, vote) = (complain.clone(), vote.clone());
+                let unpin = affinity::unpinner();
                 thread::Builder::new().name(format!("ringfence-{index}")).spawn_scoped(
                     threads,
                     move || {
+                        unpin();
                         set_core_index(index);
                         let runtime = cpu
                             .map_or(Ok(()), affinity::pin_to)

@@ -1,5 +1,7 @@
 use crate::process::{ECHO, PROXY, Process, on_each_driver};
 use ringfence::Cores;
+use ringfence_testkit::{scratch, skip};
+use std::fs;
 use std::process::Command;
 
 /// The exit code, and the first line on stderr, of a server that must not start.
@@ -71,10 +73,48 @@ fn without_pinning_there_may_be_more_cores_than_cpus() {
     });
 }
 
+/// The line of a `status` file in `/proc` that lists the allowed CPUs.
+fn cpus(status: &str) -> String {
+    let status = fs::read_to_string(status).unwrap();
+    status.lines().find(|line| line.starts_with("Cpus_allowed_list:")).unwrap().to_owned()
+}
+
+#[test]
+fn the_cores_are_pinned_except_under_a_quota() {
+    // A quota of one CPU, in both versions of cgroups, on files that only this server sees.
+    const UNDER_QUOTA: &str = r#"set -e
+        mount -t tmpfs none /sys/fs/cgroup
+        for group in $(cut -d: -f3 /proc/self/cgroup); do
+            mkdir -p /sys/fs/cgroup$group /sys/fs/cgroup/cpu$group
+            echo cpu > /sys/fs/cgroup$group/cgroup.controllers
+            echo 100000 100000 > /sys/fs/cgroup$group/cpu.max
+            echo 100000 > /sys/fs/cgroup/cpu$group/cpu.cfs_quota_us
+            echo 100000 > /sys/fs/cgroup/cpu$group/cpu.cfs_period_us
+        done
+        exec "$@""#;
+    let all = cpus("/proc/self/status");
+    let unshared = Command::new("unshare").args(["-rm", "true"]).status();
+    if !all.contains(['-', ',']) || !unshared.is_ok_and(|status| status.success()) {
+        return skip("it needs two CPUs and a mount namespace");
+    }
+    let dir = scratch();
+    let script = dir.join("under-quota");
+    fs::write(&script, UNDER_QUOTA).unwrap();
+    on_each_driver(|driver| {
+        let is_pinned = |prelude: &str| {
+            let echo = Process::start_after(prelude, ECHO, driver, "--cores 1");
+            cpus(&echo.proc(&format!("{}/status", echo.cores()[0]))) != all
+        };
+        assert!(!is_pinned(&format!("exec unshare -rm sh {}", script.display())));
+        // Unless the tests themselves run under a quota.
+        let count = String::from_utf8(Command::new("nproc").output().unwrap().stdout).unwrap();
+        assert_eq!(is_pinned("exec"), count.trim() == Cores::allowed().to_string());
+    });
+}
+
 #[test]
 fn the_cores_fit_the_cpus_that_are_allowed() {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let cpus = status.lines().find(|line| line.starts_with("Cpus_allowed_list:")).unwrap();
+    let cpus = cpus("/proc/self/status");
     let last: u64 = cpus.rsplit(['\t', ',', '-']).next().unwrap().parse().unwrap();
     on_each_driver(|driver| {
         let echo = Process::start_after(&format!("exec taskset -c {last}"), ECHO, driver, "");

@@ -1,6 +1,7 @@
 use crate::process::*;
 use nix::sys::signal::{SIGINT, SIGTERM};
 use std::net::TcpStream;
+use std::thread;
 use std::time::{Duration, Instant};
 
 /// Calls `test` with `echo`, and with `proxy` in front of another `echo`.
@@ -51,9 +52,44 @@ fn a_second_signal_skips_the_grace_period() {
         let client = server.served();
         server.signal(SIGINT);
         server.await_log("stopping");
+        // Any sooner, and it would be the same request.
+        thread::sleep(Duration::from_millis(100));
         assert_echoes(&client);
         server.signal(SIGINT);
         assert_closed(&client);
         assert!(server.exit().contains("connections forced: 1"));
+    });
+}
+
+#[test]
+fn a_signal_of_another_kind_skips_the_grace_period_however_soon_it_comes() {
+    on_both(PATIENT, |server| {
+        let client = server.served();
+        server.signal(SIGTERM);
+        server.signal(SIGINT);
+        assert_closed(&client);
+        assert!(server.exit().contains("connections forced: 1"));
+    });
+}
+
+#[test]
+fn a_signal_that_is_delivered_twice_is_one_request_to_stop() {
+    let grace = Duration::from_millis(400);
+    let flags = format!("--idle-timeout 1h --grace {grace:?}");
+    on_each_driver(|driver| {
+        // `timeout` passes a signal on to its child, and then to its process group.
+        for through_timeout in [true, false] {
+            let prelude = if through_timeout { "exec timeout 60" } else { "exec" };
+            let mut server = Process::start_after(prelude, ECHO, driver, &flags);
+            let (client, start) = (server.served(), Instant::now());
+            server.signal(SIGTERM);
+            server.await_log("stopping");
+            if !through_timeout && start.elapsed() < Duration::from_millis(100) {
+                server.signal(SIGTERM);
+            }
+            assert_closed(&client);
+            assert!(start.elapsed() >= grace, "the grace period was skipped");
+            server.exit();
+        }
     });
 }

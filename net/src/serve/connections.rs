@@ -7,13 +7,13 @@ use ringfence::sync::Event;
 use ringfence::time::{now, sleep};
 use ringfence::{Cancelled, Failure, Fault, Scope};
 use std::collections::VecDeque;
+use std::io;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-use std::{io, iter};
 
 /// The pause after running out of descriptors or memory, when accepting again would fail at once.
 const BACK_OFF: Duration = Duration::from_millis(20);
@@ -36,18 +36,20 @@ pub(super) async fn accept(
             Err(error) if Cancelled::from_io(&error).is_none() => error,
             ended => return ended,
         };
-        match error.raw_os_error() {
+        let remedy = match error.raw_os_error() {
             None | Some(libc::EBADF | libc::EINVAL | libc::ENOTSOCK) => return Err(error),
-            Some(libc::ECONNABORTED) => {}
-            _ => {
-                if warned.is_none_or(|at| now() - at >= BETWEEN_WARNINGS) {
-                    *warned = Some(now());
-                    let remedy = "raise the system's limit, or lower the connection limit";
-                    log::warn!(target: "ringfence", "accepting is paused ({error}): {remedy}");
-                }
-                sleep(BACK_OFF).await?;
+            Some(libc::EMFILE | libc::ENFILE) => {
+                "raise the system's limit, or lower the connection limit"
             }
+            Some(libc::ENOMEM | libc::ENOBUFS) => "free some memory, or lower the connection limit",
+            Some(libc::EPERM | libc::EACCES) => "allow it in the firewall or the security policy",
+            Some(_) => "the kernel's log may say why",
+        };
+        if warned.is_none_or(|at| now() - at >= BETWEEN_WARNINGS) {
+            *warned = Some(now());
+            log::warn!(target: "ringfence", "accepting is paused ({error}): {remedy}");
         }
+        sleep(BACK_OFF).await?;
     }
 }
 
@@ -56,7 +58,10 @@ pub(super) async fn accept(
 pub(super) async fn close(listener: TcpListener, waiting: &mut Waiting) -> io::Result<()> {
     let (listener, accepted) = listener.into_std().await?;
     listener.set_nonblocking(true)?;
-    let backlog = iter::from_fn(|| Some(listener.accept().ok()?.0)).take(LAST_CALL);
+    // An error can be one connection's own, and others may wait behind it.
+    let is_empty = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+    let attempts = listener.incoming().take(LAST_CALL);
+    let backlog = attempts.take_while(|attempt| !attempt.as_ref().is_err_and(is_empty)).flatten();
     // One that has no peer any more was reset.
     let adopt = |stream: std::net::TcpStream| {
         let peer = stream.peer_addr().ok()?;

@@ -79,6 +79,9 @@ impl Server {
     /// Stops on `SIGTERM` or `SIGINT`, and skips the grace period on a second one. They are caught
     /// from this call on.
     ///
+    /// A repeat of `SIGTERM` within 250 ms, or of `SIGINT` within 100 ms, is not a second one:
+    /// `timeout` and other supervisors deliver one request twice.
+    ///
     /// # Errors
     /// As for [`Signals::new`].
     pub fn stop_on_signals(self) -> io::Result<Server> {

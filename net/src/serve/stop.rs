@@ -1,6 +1,6 @@
 //! Telling a server to stop, and what came of it.
 
-use ringfence::signal::Signals;
+use ringfence::signal::{Signal, Signals};
 use ringfence::time::{now, sleep};
 use ringfence::{CancelHandle, Cancelled, Reason, Report, ReportKind, scope, task};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -83,9 +83,9 @@ impl StopHandle {
         let watching = scope("watch").fail_fast(async |s| {
             if let Some(signals) = signals {
                 s.spawn("signals", async {
-                    signals.recv().await?;
+                    let (first, at) = (signals.recv().await?, now());
                     self.stop();
-                    signals.recv().await?;
+                    while signals.recv().await? == first && now() - at < repeat_window(first) {}
                     self.stop_now();
                     Ok(())
                 });
@@ -119,6 +119,13 @@ impl StopHandle {
             joined_in: end - forced_at,
         }
     }
+}
+
+/// For how long a repeat of `signal` is the same request to stop. A supervisor such as `timeout`
+/// signals its child and then the child's process group, so one request arrives twice.
+fn repeat_window(signal: Signal) -> Duration {
+    // Shorter than a person takes to press Ctrl-C again.
+    Duration::from_millis(if signal == Signal::Interrupt { 100 } else { 250 })
 }
 
 /// Waits until `handle` is cancelled, or for `at_most`.

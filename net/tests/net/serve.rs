@@ -381,3 +381,22 @@ fn a_server_can_be_stopped_before_it_starts_and_refuses_a_limit_of_zero() {
         assert_eq!(refused.kind(), io::ErrorKind::InvalidInput);
     });
 }
+
+#[test]
+fn a_connection_that_fails_at_the_stop_does_not_cost_those_behind_it() {
+    let mut errors = [libc::EPROTO, libc::ECONNABORTED].into_iter();
+    ringfence_testkit::intercept(
+        &[libc::SYS_accept4],
+        |_| errors.next(),
+        || {
+            let runtime = ringfence::Runtime::builder().driver(ringfence::Driver::Epoll);
+            let server = two_cores(runtime);
+            let mut client = connect(server.local_addr());
+            client.write_all(b"late").unwrap();
+            client.shutdown(net::Shutdown::Write).unwrap();
+            server.stop_handle().stop();
+            server.serve(echo).unwrap();
+            assert_eq!(io::read_to_string(client).unwrap(), "late");
+        },
+    );
+}

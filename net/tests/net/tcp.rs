@@ -144,3 +144,20 @@ fn a_reset_never_turns_into_a_clean_end() {
         }
     });
 }
+
+#[test]
+fn accept_passes_over_connections_that_failed_and_returns_the_errors_of_the_listener() {
+    use libc::{ECONNABORTED, EHOSTUNREACH, EMFILE, ENETDOWN, EPROTO};
+    let mut errors = [EPROTO, ENETDOWN, EMFILE, ECONNABORTED, EHOSTUNREACH].into_iter();
+    // A filter cannot see into a ring. What follows the error is the same code on both drivers.
+    let test = |builder| {
+        ringfence_testkit::run(&builder, async {
+            let listener = TcpListener::bind(ANY_PORT).unwrap();
+            let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            assert_eq!(listener.accept().await.unwrap_err().raw_os_error(), Some(EMFILE));
+            assert_eq!(listener.accept().await.unwrap().1, client.local_addr().unwrap());
+        });
+    };
+    let on_epoll = || ringfence_testkit::with_epoll(test);
+    ringfence_testkit::intercept(&[libc::SYS_accept4], |_| errors.next(), on_epoll);
+}

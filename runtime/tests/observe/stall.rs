@@ -56,13 +56,14 @@ fn a_core_that_sleeps_is_not_in_any_poll() {
 fn the_watchdog_does_not_share_the_pin_of_its_core() {
     let observer = Observer::builder().stall_threshold(ms(20)).build();
     let (tell, told) = mpsc::channel();
+    let cpus = || thread::available_parallelism().unwrap().get();
     // The hook runs on the watchdog's thread.
-    let runtime =
-        Runtime::builder().observer(&observer).on_report(move |_| _ = tell.send(Cores::allowed()));
+    let runtime = Runtime::builder().observer(&observer).on_report(move |_| _ = tell.send(cpus()));
     let told = Mutex::new(told);
     let seen = Cores::new()
         .count(1)
+        .pin(true)
         .runtime(runtime)
-        .run(async |_| io::Result::Ok((Cores::allowed(), told.lock().unwrap().recv_timeout(LONG))));
+        .run(async |_| io::Result::Ok((cpus(), told.lock().unwrap().recv_timeout(LONG))));
     assert_eq!(seen.unwrap(), [(1, Ok(Cores::allowed()))]);
 }

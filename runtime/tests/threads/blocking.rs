@@ -194,8 +194,9 @@ fn a_job_from_a_pinned_core_may_use_every_cpu() {
     // A pool of its own, so that the pinned core is what starts the thread.
     static FRESH: ThreadPool = ThreadPool::new("fresh", 1);
     with_real_backends(|builder| {
-        let seen = Cores::new().count(1).runtime(builder).run(async |_| {
-            FRESH.run("cpus", |_| Cores::allowed()).await.map(|job| (Cores::allowed(), job))
+        let seen = Cores::new().count(1).pin(true).runtime(builder).run(async |_| {
+            let cpus = || std::thread::available_parallelism().unwrap().get();
+            FRESH.run("cpus", move |_| cpus()).await.map(|job| (cpus(), job))
         });
         assert_eq!(seen.unwrap(), [(1, Cores::allowed())]);
     });

@@ -64,21 +64,33 @@ fn cpus_of_this_thread() -> io::Result<String> {
 }
 
 #[test]
-fn each_core_is_pinned_to_a_cpu_of_its_own_unless_that_is_turned_off() {
+fn each_core_is_pinned_to_a_cpu_of_its_own_only_on_request() {
     with_real_backends(|builder| {
         let all = Cores::new().runtime(builder);
-        let pinned = all.clone().run(async |_| cpus_of_this_thread()).unwrap();
+        let pinned = all.clone().pin(true).run(async |_| cpus_of_this_thread()).unwrap();
         let pinned: Vec<usize> = pinned.iter().map(|cpu| cpu.parse().unwrap()).collect();
         assert!(pinned.len() == Cores::allowed() && pinned.is_sorted_by(|a, b| a < b));
-        let free = all.pin(false).run(async |_| cpus_of_this_thread()).unwrap();
+        let free = all.run(async |_| cpus_of_this_thread()).unwrap();
         assert_eq!(free, vec![cpus_of_this_thread().unwrap(); Cores::allowed()]);
     });
 }
 
 #[test]
+fn a_pinned_core_counts_all_the_allowed_cpus_and_can_start_cores_on_them() {
+    with_real_backends(|builder| {
+        let all = || Cores::new().runtime(builder.clone());
+        let cpus = |pin| all().pin(pin).run(async |_| cpus_of_this_thread()).unwrap();
+        let look = || (Cores::allowed(), cpus(true), cpus(false));
+        let inside = all().count(1).pin(true).run(async |_| io::Result::Ok(look()));
+        assert_eq!(inside.unwrap(), [look()]);
+    });
+}
+
+#[test]
 fn a_count_out_of_range_starts_nothing() {
-    for count in [0, Cores::allowed() + 1, usize::MAX] {
-        let ended = Cores::new().count(count).run(async |_| -> io::Result<()> { unreachable!() });
+    for (count, pin) in [(0, false), (Cores::allowed() + 1, true), (4097, false)] {
+        let ended =
+            Cores::new().count(count).pin(pin).run(async |_| -> io::Result<()> { unreachable!() });
         assert_eq!(ended.unwrap_err().into_cause().kind(), io::ErrorKind::InvalidInput);
     }
 }

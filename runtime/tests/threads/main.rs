@@ -16,9 +16,8 @@ fn reporting(builder: Builder) -> (Builder, Receiver<(ReportKind, String)>) {
     (builder.on_report(hook), told)
 }
 
-/// Unpinned, so that any machine can run them.
 fn cores(count: usize, builder: Builder) -> Cores {
-    Cores::new().count(count).pin(false).runtime(builder)
+    Cores::new().count(count).runtime(builder)
 }
 
 fn panic_text(payload: Box<dyn std::any::Any + Send>) -> &'static str {

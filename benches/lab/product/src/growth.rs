@@ -130,7 +130,7 @@ async fn beneath(scopes: usize) -> Result<f64, Cancelled> {
 
 /// The nanoseconds per scope, from the first core's start to the last one's end.
 fn on_cores(cores: usize) -> Result<f64> {
-    let spans = Cores::new().count(cores).run(async |_| -> io::Result<_> {
+    let spans = Cores::new().count(cores).pin(true).run(async |_| -> io::Result<_> {
         let start = Instant::now();
         for _ in 0..SCOPES_PER_CORE {
             black_box(three_children().await.map_err(ScopeError::into_cause)?);

@@ -4,10 +4,14 @@ use super::receive::{Intake, Receive};
 use super::{Arrival, Queue, ending};
 use crate::buf::{Buf, Pool};
 use crate::driver::{Handle, Peer, Request};
+use crate::io::backoff::Backoff;
 use crate::io::{Address, Socket};
 use crate::memory::Chunk;
 use std::io;
 use std::rc::Rc;
+
+/// Connections in a row that an accept passes over, before further attempts are paced.
+const FAILED_CONNECTIONS: u32 = 64;
 
 impl Socket {
     /// Receives the next bytes of a stream, or `None` once the peer has finished sending.
@@ -46,12 +50,20 @@ impl Socket {
         Receive::new(&self.0, Exact(pool, len))
     }
 
-    /// Takes the next connection of a listening socket.
+    /// Takes the next connection of a listening socket. One that failed while it waited to be
+    /// accepted is passed over.
     ///
     /// # Cancellation
     /// A connection that arrives while this is being cancelled is returned, or kept for the next call.
-    pub fn accept(&self) -> impl Future<Output = io::Result<(Socket, Address)>> {
-        Receive::new(&self.0, Accept)
+    pub async fn accept(&self) -> io::Result<(Socket, Address)> {
+        let mut backoff = Backoff::after(FAILED_CONNECTIONS);
+        loop {
+            match Receive::new(&self.0, Accept).await {
+                Err(error) if is_of_one_connection(&error) => {}
+                outcome => return outcome,
+            }
+            backoff.pause().await?;
+        }
     }
 
     /// Puts a copy of `bytes` in front of what a stream has yet to be read. Use it for what a parser
@@ -145,6 +157,15 @@ impl<'s> Intake for Exact<'s> {
         }
         Ok(pool.hand_out(frame))
     }
+}
+
+/// Whether `accept(2)` has passed on a new connection's error, and the listener is as good as before.
+fn is_of_one_connection(error: &io::Error) -> bool {
+    use libc::{ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH};
+    use libc::{ENONET, ENOPROTOOPT, EOPNOTSUPP, EPROTO};
+    let unreachable = [EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET];
+    let broken = [ECONNABORTED, ENOPROTOOPT, EOPNOTSUPP, EPROTO];
+    error.raw_os_error().is_some_and(|it| unreachable.contains(&it) || broken.contains(&it))
 }
 
 struct Accept;
