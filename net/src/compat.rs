@@ -33,15 +33,16 @@ impl Adapter {
         Adapter { stream: PollStream::new(stream.into(), scope), waits_at_flush: true }
     }
 
-    /// How long the scope waits for accepted bytes after a drop. The default is 5 seconds. A scope
-    /// that is cancelled, or whose children have all ended, does not wait.
+    /// After a drop, how long the scope waits for a peer that acknowledges none of the accepted bytes.
+    /// The default is 5 seconds. If they are discarded, the peer gets a reset, and that is reported as
+    /// [`PollStream::linger`] says.
     #[must_use]
     pub fn linger(self, linger: Duration) -> Adapter {
         Adapter { stream: self.stream.linger(linger), ..self }
     }
 
-    /// How long the peer may take to make room for one write. After that, writing fails with
-    /// `TimedOut` for good. By default there is no limit.
+    /// How long a write or a flush waits for a peer that acknowledges nothing. After that, writing
+    /// fails with `TimedOut` for good. By default there is no limit.
     #[must_use]
     pub fn send_timeout(self, timeout: Duration) -> Adapter {
         Adapter { stream: self.stream.send_timeout(timeout), ..self }

@@ -1,13 +1,11 @@
 //! Relaying between two streams.
 
 use ringfence::buf::Pool;
-use ringfence::io::Socket;
-use ringfence::time::{Idle, idle_timeout, sleep};
+use ringfence::io::{Socket, progress_timeout};
 use ringfence::{Cancelled, scope};
-use socket2::SockRef;
 use std::error::Error;
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
 /// How many bytes [`copy_both_ways`] sent in each direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,7 +37,11 @@ impl fmt::Display for CopyError {
     }
 }
 
-impl Error for CopyError {}
+impl Error for CopyError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&self.error)
+    }
+}
 
 /// A cancellation comes out as it is, so that [`Cancelled::from_io`] still finds it.
 impl From<CopyError> for io::Error {
@@ -56,11 +58,12 @@ impl From<CopyError> for io::Error {
 /// The end of one direction is passed on as a half-close, and the other goes on. An error in either
 /// stops both, and so does a time of `idle` with no traffic in either. A side that does not read
 /// slows the other down: each direction is a [`Socket::relay_to`], which takes no more until it has
-/// sent what it has. A side that is slowly reading what has piled up for it counts as traffic, which
-/// is looked for four times in each `idle`.
+/// sent what it has. Traffic is [`Progress`](ringfence::io::Progress), so a side that is slowly
+/// reading what has piled up for it is not idle.
 ///
-/// If a connection fails, both are set to reset when they are dropped, so that the other peer cannot
-/// take half a message for the whole.
+/// If the copy stops early for any reason, both streams are set to
+/// [reset when they are dropped](Socket::reset_on_drop), so that neither peer can take half a message
+/// for the whole.
 ///
 /// # Cancellation
 /// Both directions have stopped when this returns, and the counts in the error are exact. Bytes
@@ -71,43 +74,31 @@ pub async fn copy_both_ways(
     pool: Pool<'_>,
     idle: Duration,
 ) -> Result<Copied, CopyError> {
-    let (a, b, idle_limit) = (a.as_ref(), b.as_ref(), idle);
+    let (a, b) = (a.as_ref(), b.as_ref());
     let (a_before, b_before) = (a.bytes_sent(), b.bytes_sent());
-    let result = idle_timeout(idle_limit, async |idle| {
+    let cut = ResetUnlessFinished([a, b]);
+    let both = async {
         let both = scope("copy").fail_fast(async |s| {
-            s.spawn("a to b", a.relay_to(b, pool, || idle.reset()));
-            s.spawn("b to a", b.relay_to(a, pool, || idle.reset()));
-            s.spawn_background("backlogs", watch_backlogs([a, b], idle_limit / 4, idle));
+            s.spawn("a to b", a.relay_to(b, pool, || ()));
+            s.spawn("b to a", b.relay_to(a, pool, || ()));
             Ok(())
         });
         both.await.map_err(|error| error.into_cause())
-    })
-    .await;
-    if result.as_ref().is_err_and(|error| Cancelled::from_io(error).is_none()) {
-        for fd in [a, b].into_iter().filter_map(Socket::fd) {
-            // The error that stopped the copy matters more than one from here.
-            let _ = SockRef::from(&fd).set_linger(Some(Duration::ZERO));
-        }
+    };
+    let traffic = || a.progress().total().wrapping_add(b.progress().total());
+    let result = progress_timeout(idle, traffic, both).await;
+    if result.is_ok() {
+        mem::forget(cut);
     }
     let copied = Copied { a_to_b: b.bytes_sent() - b_before, b_to_a: a.bytes_sent() - a_before };
     result.map(|()| copied).map_err(|error| CopyError { error, copied })
 }
 
-/// Counts a backlog that moves as traffic. The kernel resumes a send only when a third of its buffer
-/// is free, which can be megabytes, and says nothing at all of the last bytes draining.
-async fn watch_backlogs(sockets: [&Socket; 2], period: Duration, idle: &Idle) -> io::Result<()> {
-    let mut seen = sockets.map(|socket| (socket.bytes_sent(), 0));
-    loop {
-        sleep(period).await?;
-        for (socket, seen) in sockets.iter().zip(&mut seen) {
-            // A connection with nothing on its way costs no system call.
-            if *seen != (socket.bytes_sent(), 0) {
-                let current = (socket.bytes_sent(), socket.send_backlog().unwrap_or(0));
-                if seen.1 > 0 && current != *seen {
-                    idle.reset();
-                }
-                *seen = current;
-            }
-        }
+/// A guard, so that it also acts if the copy's future is dropped.
+struct ResetUnlessFinished<'a>([&'a Socket; 2]);
+
+impl Drop for ResetUnlessFinished<'_> {
+    fn drop(&mut self) {
+        self.0.into_iter().for_each(Socket::reset_on_drop);
     }
 }

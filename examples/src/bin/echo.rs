@@ -1,7 +1,7 @@
 //! A TCP echo server, one thread per core.
 
 use clap::Parser;
-use ringfence::time::idle_timeout;
+use ringfence::io::progress_timeout;
 use ringfence_examples::{ServerFlags, finish};
 use ringfence_net::Stopped;
 use std::io;
@@ -20,12 +20,12 @@ fn main() -> ExitCode {
 
 fn serve(flags: &ServerFlags) -> io::Result<Stopped> {
     flags.start()?.serve(async |stream, connection| {
-        let pool = connection.pool();
-        idle_timeout(flags.idle_timeout, async move |idle| {
+        let (pool, progress) = (connection.pool(), stream.as_ref().progress());
+        // A client that is slowly reading what has piled up for it is not idle.
+        progress_timeout(flags.idle_timeout, move || progress.total(), async move {
             loop {
                 // `while let` would keep its temporary in every connection's future.
                 let Some(buf) = stream.recv(pool).await? else { return Ok(()) };
-                idle.reset();
                 stream.send_all(buf).await?;
             }
         })

@@ -43,6 +43,8 @@ fn serve(flags: &Flags) -> io::Result<Stopped> {
     };
     flags.server.start()?.serve(async |client, connection| {
         let pool = connection.pool();
+        // If nothing is relayed, the client must not take that for an empty answer.
+        client.as_ref().reset_on_drop();
         // Boxed, so that a connection does not keep the room for this once it is through.
         let upstream = Box::pin(connect()).await?;
         copy_both_ways(&client, &upstream, pool, flags.server.idle_timeout).await?;

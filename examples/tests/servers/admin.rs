@@ -18,7 +18,7 @@ fn the_pages_show_the_connections_and_do_not_hold_up_a_shutdown() {
             Process::start(ECHO, driver, &format!("{PATIENT} --cores 1 --admin 127.0.0.1:0"));
         let clients = [echo.served(), echo.served(), echo.served()];
         eventually("all three wait", || {
-            get(&echo, "/tasks").contains("idle_timeout x3: waiting, kernel recv")
+            get(&echo, "/tasks").contains("progress_timeout x3: waiting, kernel recv")
         });
         assert!(get(&echo, "/tasks.json").contains(r#""name":"connection""#));
         // Three clients, and the one that asks.

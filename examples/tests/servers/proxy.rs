@@ -18,6 +18,22 @@ fn through(proxy: &Process, upstream: &TcpListener) -> (TcpStream, TcpStream) {
     (proxy.connect(), patient(upstream.accept().unwrap().0))
 }
 
+fn assert_reset(mut stream: &TcpStream) {
+    assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+}
+
+#[test]
+fn a_transfer_that_outlasts_the_grace_period_is_reset() {
+    on_each_driver(|driver| {
+        let (proxy, upstream) = start(driver, "--idle-timeout 1h --grace 50ms");
+        let (mut client, mut server) = through(&proxy, &upstream);
+        server.write_all(b"half").unwrap();
+        client.read_exact(&mut [0; 4]).unwrap();
+        proxy.signal(nix::sys::signal::SIGTERM);
+        [client, server].iter().for_each(assert_reset);
+    });
+}
+
 #[test]
 fn after_a_request_and_a_fin_the_whole_answer_trickles_back() {
     on_each_driver(|driver| {
@@ -38,7 +54,7 @@ fn after_a_request_and_a_fin_the_whole_answer_trickles_back() {
 }
 
 #[test]
-fn with_a_silent_upstream_both_sides_close_after_the_idle_timeout() {
+fn with_a_silent_upstream_both_sides_are_reset_after_the_idle_timeout() {
     on_each_driver(|driver| {
         let (proxy, upstream) = start(driver, "--idle-timeout 100ms --connect-timeout 1h");
         let start = Instant::now();
@@ -46,7 +62,7 @@ fn with_a_silent_upstream_both_sides_close_after_the_idle_timeout() {
         thread::scope(|threads| {
             for side in [&client, &server] {
                 threads.spawn(move || {
-                    assert_closed(side);
+                    assert_reset(side);
                     assert!(start.elapsed() >= Duration::from_millis(100));
                 });
             }
@@ -55,7 +71,7 @@ fn with_a_silent_upstream_both_sides_close_after_the_idle_timeout() {
 }
 
 #[test]
-fn a_reset_on_either_side_closes_the_other_and_spares_the_rest() {
+fn a_reset_on_either_side_resets_the_other_and_spares_the_rest() {
     on_each_driver(|driver| {
         let (proxy, upstream) = start(driver, PATIENT);
         let (mut bystander, mut its_server) = through(&proxy, &upstream);
@@ -65,7 +81,7 @@ fn a_reset_on_either_side_closes_the_other_and_spares_the_rest() {
             let (client, server) = through(&proxy, &upstream);
             let (rude, other) = if from_client { (client, server) } else { (server, client) };
             reset(rude);
-            assert_closed(&other);
+            assert_reset(&other);
         }
         bystander.write_all(b"x").unwrap();
         its_server.read_exact(&mut [0]).unwrap();
@@ -73,7 +89,7 @@ fn a_reset_on_either_side_closes_the_other_and_spares_the_rest() {
 }
 
 #[test]
-fn an_upstream_that_refuses_or_stalls_closes_the_client_and_is_logged() {
+fn an_upstream_that_refuses_or_stalls_resets_the_client_and_is_logged() {
     on_each_driver(|driver| {
         for (stalls, why) in [(false, "refused"), (true, "ran out of time")] {
             let upstream = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
@@ -87,7 +103,7 @@ fn an_upstream_that_refuses_or_stalls_closes_the_client_and_is_logged() {
             let limit = if stalls { "50ms" } else { "1h" };
             let flags = format!("--upstream {addr} --connect-timeout {limit} {PATIENT}");
             let mut proxy = Process::start(PROXY, driver, &flags);
-            assert_closed(&proxy.connect());
+            assert_reset(&proxy.connect());
             proxy.signal(nix::sys::signal::SIGTERM);
             proxy.await_log(why);
         }

@@ -1,11 +1,13 @@
 //! `copy_both_ways`, between a client and a backend.
 
 use crate::tcp::reset;
+use ringfence::buf::Pool;
 use ringfence::observe::stats;
 use ringfence::scope;
-use ringfence::time::{now, sleep, timeout};
+use ringfence::time::{now, sleep, timeout, within};
 use ringfence_net::{Copied, CopyError, TcpOptions, TcpStream, copy_both_ways};
 use ringfence_testkit::*;
+use std::error::Error;
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::time::Duration;
@@ -13,6 +15,13 @@ use std::time::Duration;
 /// Copies as a proxy would, and closes both streams afterwards.
 async fn proxy(a: TcpStream, b: TcpStream, idle: Duration) -> Result<Copied, CopyError> {
     with_pool(async |pool| Ok(copy_both_ways(&a, &b, pool, idle).await)).await
+}
+
+async fn assert_reset(ends: [TcpStream; 2]) {
+    for end in ends {
+        let error = with_pool(async |pool| Ok(recv_to_end(&end, pool).await.unwrap_err())).await;
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    }
 }
 
 #[test]
@@ -41,16 +50,27 @@ fn a_long_reply_trickles_back_after_the_client_has_finished_sending() {
 }
 
 #[test]
-fn a_silent_backend_ends_both_connections_after_the_idle_time() {
+fn a_silent_backend_resets_both_connections_after_the_idle_time() {
     on_every_backend(async || {
         let ((client, a), (b, backend), start) = (pair().await, pair().await, now());
         let error = proxy(a, b, SHORT * 4).await.unwrap_err();
         assert!(now() - start >= SHORT * 4);
         assert_eq!((error.error.kind(), error.copied), (ErrorKind::TimedOut, Copied::default()));
+        assert!(error.source().unwrap().is::<io::Error>());
         assert!(ringfence::Cancelled::from_io(&error.into()).is_some());
-        for end in [client, backend] {
-            assert_eq!(with_pool(async |pool| recv_to_end(&end, pool).await).await, b"");
-        }
+        assert_reset([client, backend]).await;
+    });
+}
+
+#[test]
+fn a_copy_that_is_cancelled_resets_both_peers() {
+    on_every_backend(async || {
+        let ((client, a), (b, backend)) = (pair().await, pair().await);
+        let copy =
+            async |pool: Pool<'_>| Ok(within(SHORT, copy_both_ways(&a, &b, pool, LONG)).await);
+        with_pool(copy).await.unwrap_err();
+        drop((a, b));
+        assert_reset([client, backend]).await;
     });
 }
 
@@ -64,7 +84,7 @@ fn a_side_that_never_reads_is_cut_off_and_the_count_is_exact() {
         });
         let error = flooded.await.unwrap();
         assert_eq!((error.error.kind(), stats().operations), (ErrorKind::TimedOut, 0));
-        drop(b);
+        b.shutdown(Shutdown::Write).await.unwrap();
         let received = with_pool(async |pool| recv_to_end(&backend, pool).await).await;
         assert_eq!(error.copied.a_to_b, received.len() as u64);
     });

@@ -6,6 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::time::Duration;
 
 /// An open descriptor. Requests share it, so it closes only after the last has ended (rule 3).
 pub(crate) struct Handle {
@@ -89,6 +90,15 @@ impl Handle {
 
     pub(crate) fn peer_addr(&self) -> io::Result<SockAddr> {
         on_socket!(self.peer_addr())
+    }
+
+    /// Makes the close a reset. That fails only where there is no connection to reset.
+    pub(crate) fn reset_on_close(&self) {
+        match &self.descriptor {
+            Descriptor::Real(fd) => _ = SockRef::from(fd).set_linger(Some(Duration::ZERO)),
+            #[cfg(feature = "sim")]
+            Descriptor::Simulated(socket) => socket.abort(),
+        }
     }
 
     /// Called directly, because `IORING_OP_SHUTDOWN` always takes a worker thread.

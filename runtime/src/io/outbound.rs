@@ -24,6 +24,10 @@ use std::{io, mem};
 pub(super) struct Outbound {
     /// A send is in flight. One that was cancelled counts until it has been reaped.
     pub(super) sending: Cell<bool>,
+    /// Dropping the socket is to reset the connection.
+    pub(super) is_cut: Cell<bool>,
+    /// What the peer had acknowledged when the kernel was last asked.
+    pub(super) acknowledged: Cell<u64>,
     pub(super) unsent: Unsent,
     turns: WaitList,
 }
@@ -61,6 +65,7 @@ impl Shared {
         rest: impl FnOnce() -> Payload,
     ) -> Op {
         self.outbound.sending.set(true);
+        self.outbound.is_cut.set(false);
         let socket = self.handle.clone();
         let request = || Request::Send { socket, rest: rest(), owed };
         Op::start(self.core(), notify, self.clone(), request)
@@ -106,6 +111,7 @@ impl Socket {
                 }
             }
         }
+        outbound.is_cut.update(|is_cut| is_cut && how == Shutdown::Read);
         self.0.handle.shutdown(how)
     }
 

@@ -2,15 +2,16 @@
 
 use super::Socket;
 use super::inbound::polled::Reader;
+use super::progress::{StallTimer, progress_timeout};
 use super::socket::Shared;
-use crate::driver::{Nanos, Payload};
+use crate::driver::Payload;
 use crate::error::Cancelled;
 use crate::memory::Chunk;
 use crate::op::Op;
+use crate::report::ReportKind;
 use crate::scope::Spawner;
 use crate::task::cancellable;
-use crate::time::within;
-use crate::tree::Notify;
+use crate::tree::{Kind, Notify};
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::Shutdown;
@@ -27,7 +28,8 @@ const MAX_WRITE: usize = 128 * 1024;
 /// puts the traits of tokio, futures and hyper on it.
 ///
 /// Accepted bytes go out with no further call. If it is dropped before they have, the scope waits
-/// for them for the [`linger`](Self::linger), unless it is cancelled or its children have all ended.
+/// for them as the [`linger`](Self::linger) says. Whenever accepted bytes are discarded, the peer gets
+/// a reset.
 ///
 /// # Cancellation
 /// Its operations belong to the scope that it was made for, whoever polls it. Every call fails once
@@ -50,25 +52,33 @@ impl PollStream {
         PollStream {
             reader: Reader::default(),
             unread: None,
-            writer: Writer { send: Sending::Idle, timeout: Nanos::MAX, detour: Detour::default() },
+            writer: Writer {
+                send: Sending::Idle,
+                timeout: Duration::MAX,
+                detour: Detour::default(),
+            },
             linger: Duration::from_secs(5),
             socket,
             scope: scope.clone(),
         }
     }
 
-    /// How long accepted bytes may take to go out after a drop. The default is 5 seconds.
+    /// After a drop, how long the scope waits for a peer that acknowledges nothing. The default is
+    /// 5 seconds. A scope that is cancelled, or whose children have all ended, does not wait.
+    ///
+    /// Bytes that are then discarded are [reported](crate::ReportKind::DiscardedBytes), unless the
+    /// scope fails for its cancellation, or the linger is zero, which asks for that.
     #[must_use]
     pub fn linger(mut self, linger: Duration) -> PollStream {
         self.linger = linger;
         self
     }
 
-    /// How long the kernel may take over the bytes of one write. After that, writing fails with
-    /// `TimedOut` for good. By default there is no limit.
+    /// How long a write or a flush waits for a peer that [acknowledges](super::Progress) nothing.
+    /// After that, writing fails with `TimedOut` for good. By default there is no limit.
     #[must_use]
     pub fn send_timeout(mut self, timeout: Duration) -> PollStream {
-        self.writer.timeout = timeout.into();
+        self.writer.timeout = timeout;
         self
     }
 
@@ -114,7 +124,7 @@ impl PollStream {
     /// Waits until the kernel has taken all that was accepted.
     #[inline]
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.writer.poll_sent(cx)
+        self.writer.poll_sent(&self.socket.0, &self.scope, cx)
     }
 
     /// Flushes, and closes the writing direction.
@@ -133,13 +143,47 @@ impl AsRef<Socket> for PollStream {
 
 impl Drop for PollStream {
     fn drop(&mut self) {
-        let sending = self.socket.0.outbound.sending.get();
-        if let (Sending::InFlight(op), true) =
-            (std::mem::replace(&mut self.writer.send, Sending::Idle), sending)
-        {
-            let sent = within(self.linger, poll_fn(move |cx| op.poll_end(cx)));
-            // A refusal drops the hold, which cancels the send.
-            let _ = self.scope.spawn("linger", async { _ = sent.await });
+        let op = match std::mem::replace(&mut self.writer.send, Sending::Idle) {
+            Sending::InFlight(op, _) if !matches!(op.node().result(), Some(0..)) => op,
+            Sending::Idle | Sending::InFlight(..) => return,
+            Sending::Failed(_) | Sending::Cancelled(_) => return self.socket.reset_on_drop(),
+        };
+        let last = LastSend { op, socket: self.socket.0.clone(), linger: self.linger };
+        if last.op.node().result().is_none() && !last.linger.is_zero() {
+            // A refusal drops it.
+            let _ = self.scope.spawn("linger", last.finish());
+        }
+    }
+}
+
+/// The send of a stream that has been dropped. Dropping this too gives up its bytes.
+struct LastSend {
+    op: Op,
+    socket: Rc<Shared>,
+    linger: Duration,
+}
+
+impl LastSend {
+    async fn finish(self) {
+        let ended = cancellable("send", poll_fn(|cx| self.op.poll_end(cx)));
+        let _ = progress_timeout(self.linger, || self.socket.acknowledged(), ended).await;
+    }
+}
+
+impl Drop for LastSend {
+    fn drop(&mut self) {
+        let node = self.op.node();
+        // Otherwise all went out, or the connection broke by itself.
+        if node.result().is_none_or(|result| result == -libc::ECANCELED) {
+            self.socket.handle.reset_on_close();
+            let scope = node.ancestry().find(|node| node.kind.get() == Kind::Scope);
+            let scope_fails = scope.is_some_and(|scope| scope.check().is_err());
+            if let Some(core) = self.socket.core.get()
+                && !(scope_fails || self.linger.is_zero())
+            {
+                let advice = "flush a stream before dropping it, or give it a longer `linger`";
+                core.report(ReportKind::DiscardedBytes, node, None, Some(advice));
+            }
         }
     }
 }
@@ -180,8 +224,9 @@ impl Detour {
 
 enum Sending {
     Idle,
-    /// It may have ended: nobody is woken for that unless a call waits for it.
-    InFlight(Op),
+    /// It may have ended: nobody is woken for that unless a call waits for it. Such a call starts
+    /// the timer.
+    InFlight(Op, Option<Box<StallTimer>>),
     /// Accepted bytes were lost, so nothing may follow them.
     Failed(i32),
     Cancelled(Cancelled),
@@ -189,15 +234,30 @@ enum Sending {
 
 struct Writer {
     send: Sending,
-    timeout: Nanos,
+    timeout: Duration,
     detour: Detour,
 }
 
 impl Writer {
     #[inline]
-    fn poll_sent(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        if let Sending::InFlight(op) = &self.send {
-            self.send = match ready!(op.poll_end(cx)) {
+    fn poll_sent(
+        &mut self,
+        socket: &Shared,
+        scope: &Spawner,
+        cx: &Context<'_>,
+    ) -> Poll<io::Result<()>> {
+        if let Sending::InFlight(op, timer) = &mut self.send {
+            let Poll::Ready(result) = op.poll_end(cx) else {
+                if self.timeout != Duration::MAX {
+                    let timer = timer.get_or_insert_with(|| StallTimer::new(self.timeout).into());
+                    // A scope that has ended has cancelled the send.
+                    let _ = scope.enter(|| {
+                        timer.cancel_when_stalled(cx, || socket.acknowledged(), |_| op.node());
+                    });
+                }
+                return Poll::Pending;
+            };
+            self.send = match result {
                 0.. => Sending::Idle,
                 result => op.check().map_or_else(Sending::Cancelled, |()| Sending::Failed(-result)),
             };
@@ -217,7 +277,7 @@ impl Writer {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_sent(cx))?;
+        ready!(self.poll_sent(socket, scope, cx))?;
         let share = scope.pool().share;
         loop {
             ready!(self.detour.poll(cx))?;
@@ -262,10 +322,7 @@ impl Writer {
         };
 
         let op = socket.start_send(Notify::NOBODY, false, || rest);
-        if self.timeout != Nanos::MAX {
-            socket.core().tree.restart(op.node().reference(), self.timeout);
-        }
-        self.send = Sending::InFlight(op);
+        self.send = Sending::InFlight(op, None);
         Poll::Ready(Ok(accepted))
     }
 }

@@ -19,17 +19,20 @@ impl Socket {
     /// [`bytes_sent`](Self::bytes_sent) of `to` counts it, and other sends on `to` stay whole.
     ///
     /// # Errors
-    /// The first of either socket. The end is then not passed on.
+    /// The first of either socket. The end is then not passed on, and `to` is set to
+    /// [reset when it is dropped](Self::reset_on_drop).
     ///
     /// # Cancellation
     /// No byte is lost. Each has gone out, or is in [`take_unsent`](Self::take_unsent) of `to`, or is
-    /// still to be received from this stream. To resume, send the unsent ones first.
+    /// still to be received from this stream. To resume, send the unsent ones first. If `to` is
+    /// dropped instead, its peer gets a reset.
     pub async fn relay_to(
         &self,
         to: &Socket,
         pool: Pool<'_>,
         mut on_progress: impl FnMut(),
     ) -> io::Result<()> {
+        let cut = OnDrop(|| to.reset_on_drop());
         while let Some(buf) = self.recv(pool).await? {
             on_progress();
             let before = to.bytes_sent();
@@ -50,7 +53,9 @@ impl Socket {
             }
         }
         on_progress();
-        to.shutdown(Shutdown::Write).await
+        to.shutdown(Shutdown::Write).await?;
+        mem::forget(cut);
+        Ok(())
     }
 }
 

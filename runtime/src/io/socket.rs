@@ -27,10 +27,12 @@ pub struct Socket(pub(super) Rc<Shared>);
 /// What outlives the [`Socket`] while an operation is in flight.
 pub(super) struct Shared {
     pub(super) handle: Rc<Handle>,
-    core: OnceCell<Rc<Core>>,
+    pub(super) core: OnceCell<Rc<Core>>,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
     pub(super) interrupted: Cell<bool>,
+    /// Bytes that have come from the peer.
+    pub(super) received: Cell<u64>,
 }
 
 impl Shared {
@@ -40,10 +42,19 @@ impl Shared {
         core.assert_current();
         core
     }
+
+    pub(super) fn send_backlog(&self) -> Option<usize> {
+        let mut backlog: libc::c_int = 0;
+        // SAFETY: on a socket this request writes one `int`. The descriptor is an open socket, which
+        // `from_fd` checks, or -1.
+        let result = unsafe { libc::ioctl(self.handle.raw(), libc::TIOCOUTQ, &raw mut backlog) };
+        usize::try_from(backlog).ok().filter(|_| result == 0)
+    }
 }
 
 impl Sink for Shared {
     fn received(&self, bytes: Chunk) {
+        self.received.update(|count| count + bytes.len() as u64);
         self.inbound.received(bytes);
     }
 
@@ -79,6 +90,7 @@ impl Socket {
             inbound: Inbound::default(),
             outbound: Outbound::default(),
             interrupted: Cell::new(false),
+            received: Cell::new(0),
         }))
     }
 
@@ -117,6 +129,7 @@ impl Socket {
     /// It is not refused: the wait is short, and is shielded. Dropping the future closes the socket.
     pub async fn into_parts(self) -> io::Result<Parts> {
         let shared = self.0.clone();
+        shared.outbound.is_cut.set(false);
         drop(self);
         if !(shared.inbound.is_quiet() && shared.outbound.is_quiet()) {
             let quiet = async {
@@ -200,11 +213,7 @@ impl Socket {
     /// the peer is reading. `None` if the socket cannot say, as in the simulator.
     #[must_use]
     pub fn send_backlog(&self) -> Option<usize> {
-        let mut backlog: libc::c_int = 0;
-        // SAFETY: on a socket this request writes one `int`. The descriptor is an open socket, which
-        // `from_fd` checks, or -1.
-        let result = unsafe { libc::ioctl(self.0.handle.raw(), libc::TIOCOUTQ, &raw mut backlog) };
-        usize::try_from(backlog).ok().filter(|_| result == 0)
+        self.0.send_backlog()
     }
 
     /// Whether a send or a receive on it has ever been cancelled, refused or dropped before its
@@ -217,6 +226,9 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
+        if self.0.outbound.is_cut.get() {
+            self.0.handle.reset_on_close();
+        }
         if let Some(core) = self.0.core.get() {
             self.0.inbound.stop(core);
         }

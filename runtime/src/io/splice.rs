@@ -82,6 +82,8 @@ fn step(from: &Shared, to: &Shared, shelf: &Shelf) -> io::Result<usize> {
         0
     });
 
+    from.received.update(|count| count + taken as u64);
+
     let (mut sent, mut outcome) = (0, Ok(()));
     while sent < taken && outcome.is_ok() {
         let left = taken - sent;

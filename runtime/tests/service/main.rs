@@ -2,4 +2,5 @@
 
 mod local;
 mod poll_stream;
+mod progress;
 mod spawner;

@@ -1,11 +1,12 @@
 use ringfence::io::PollStream;
 use ringfence::observe::stats;
-use ringfence::time::within;
-use ringfence::{Cancelled, scope};
-use ringfence_net::TcpStream;
-use ringfence_testkit::{LONG, SHORT, on_every_backend, pair};
+use ringfence::time::{sleep, within};
+use ringfence::{Builder, CancelHandle, Cancelled, ReportKind, scope};
+use ringfence_testkit::*;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::sync::mpsc;
+use std::time::Duration;
 
 async fn read(stream: &mut PollStream) -> io::Result<Vec<u8>> {
     let bytes = poll_fn(|cx| stream.poll_fill(cx).map_ok(<[u8]>::to_vec)).await?;
@@ -26,17 +27,6 @@ async fn stuff(stream: &mut PollStream) -> usize {
         accepted += count.unwrap();
     }
     accepted
-}
-
-async fn read_to_end(stream: &TcpStream) -> io::Result<Vec<u8>> {
-    let all = scope("reader").fail_fast(async |s| -> io::Result<_> {
-        let mut all = Vec::new();
-        while let Some(buf) = stream.recv(s.pool()).await? {
-            all.extend_from_slice(&buf);
-        }
-        Ok(all)
-    });
-    Ok(all.await?)
 }
 
 #[test]
@@ -92,35 +82,107 @@ fn accepted_bytes_go_out_after_a_drop() {
             let mut stream = PollStream::new(server.into(), &s.spawner()).linger(LONG);
             let accepted = stuff(&mut stream).await;
             drop(stream);
-            Ok((accepted, read_to_end(&client).await?.len()))
+            Ok((accepted, recv_to_end(&client, s.pool()).await?.len()))
         });
         let (accepted, received) = both.await.unwrap();
         assert_eq!(accepted, received);
     });
 }
 
-#[test]
-fn the_linger_ends_if_the_peer_never_reads() {
-    on_every_backend(async || {
-        let (_client, server) = pair().await;
-        let service = scope("service").timeout(LONG).fail_fast(async |s| -> io::Result<_> {
-            Ok(stuff(&mut PollStream::new(server.into(), &s.spawner()).linger(SHORT)).await)
+/// Runs `abandon` on a stream whose peer reads only afterwards, and must then get a reset. Returns
+/// whether the scope succeeded, and whether discarded bytes were reported.
+fn after_abandoning(
+    builder: Builder,
+    abandon: impl AsyncFnOnce(PollStream, &CancelHandle) -> Option<PollStream>,
+) -> (bool, bool) {
+    let (reports, reported) = mpsc::channel();
+    let builder = builder.on_report(move |report| reports.send(report.kind()).unwrap());
+    let mut succeeded = false;
+    run(&builder, async {
+        let ((client, server), handle) = (pair().await, CancelHandle::new());
+        let service = scope("service").cancel_on(&handle).fail_fast(async |s| -> io::Result<_> {
+            let mut stream = PollStream::new(server.into(), &s.spawner());
+            stuff(&mut stream).await;
+            Ok(abandon(stream, &handle).await)
         });
-        service.await.unwrap();
-        assert_eq!(stats().operations, 0);
+        succeeded = service.await.is_ok();
+        let end = with_pool(async |pool| Ok(recv_to_end(&client, pool).await.map(drop))).await;
+        assert_eq!(end.unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+    });
+    (succeeded, Vec::from_iter(reported.try_iter()) == [ReportKind::DiscardedBytes])
+}
+
+#[test]
+fn bytes_that_outlast_the_linger_are_reported_and_the_peer_is_reset() {
+    with_every_backend(|builder| {
+        let abandon = async |stream: PollStream, _: &_| {
+            drop(stream.linger(SHORT));
+            None
+        };
+        assert_eq!(after_abandoning(builder, abandon), (true, true));
     });
 }
 
 #[test]
-fn a_send_timeout_ends_writing_for_good() {
-    on_every_backend(async || {
-        let (_client, server) = pair().await;
-        let service = scope("service").fail_fast(async |s| -> io::Result<_> {
-            let mut stream = PollStream::new(server.into(), &s.spawner()).send_timeout(SHORT);
+fn bytes_that_outlast_their_scope_are_reported_and_the_peer_is_reset() {
+    with_every_backend(|builder| {
+        assert_eq!(after_abandoning(builder, async |stream, _| Some(stream)), (true, true));
+    });
+}
+
+#[test]
+fn bytes_that_a_cancellation_discards_fail_the_scope_and_the_peer_is_reset() {
+    with_every_backend(|builder| {
+        let abandon = async |_stream, handle: &CancelHandle| {
+            handle.cancel();
+            None
+        };
+        assert_eq!(after_abandoning(builder, abandon), (false, false));
+    });
+}
+
+#[test]
+fn a_send_timeout_ends_writing_for_good_and_the_peer_is_reset() {
+    with_every_backend(|builder| {
+        let abandon = async |stream: PollStream, _: &_| {
+            let mut stream = stream.send_timeout(SHORT);
             while write(&mut stream, &[1; 1 << 16]).await.is_ok() {}
-            Ok(write(&mut stream, b"more").await.unwrap_err().kind())
+            let error = write(&mut stream, b"more").await.unwrap_err();
+            assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+            None
+        };
+        assert_eq!(after_abandoning(builder, abandon), (true, false));
+    });
+}
+
+/// One write takes the reader longer than the limit.
+#[test]
+fn the_send_timeout_and_the_linger_spare_a_slow_reader() {
+    const LIMIT: Duration = Duration::from_secs(1);
+    with_simulator(|builder| {
+        run(&builder, async {
+            let (client, server) = pair().await;
+            let both = scope("service").fail_fast(async |s| -> io::Result<_> {
+                let stream = PollStream::new(server.into(), &s.spawner());
+                let mut stream = stream.send_timeout(LIMIT).linger(LIMIT);
+                let reader = s.spawn("reader", async {
+                    let mut received = 0;
+                    while let Some(buf) = client.recv(s.pool()).await? {
+                        received += buf.len();
+                        sleep(LIMIT * buf.len() as u32 / 100_000).await?;
+                    }
+                    Ok(received)
+                });
+                let mut accepted = 0;
+                while accepted < 1 << 20 {
+                    accepted += write(&mut stream, &[1; 1 << 17]).await?;
+                }
+                drop(stream);
+                Ok((accepted, reader.await?))
+            });
+            let (accepted, received) = both.await.unwrap();
+            assert_eq!(accepted, received);
         });
-        assert_eq!(service.await.unwrap(), io::ErrorKind::TimedOut);
     });
 }
 

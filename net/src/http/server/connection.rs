@@ -10,7 +10,7 @@ use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use ringfence::io::Socket;
+use ringfence::io::{Socket, progress_timeout};
 use ringfence::sync::oneshot;
 use ringfence::time::timeout;
 use ringfence::{Failure, Spawner, scope};
@@ -78,7 +78,9 @@ impl HttpServer {
                 ended.map_err(io::Error::other)
             };
             if let Some(socket) = closed.recv().await? {
-                let delivered = timeout(self.send_timeout, until_delivered(&socket, s.pool()));
+                let backlog = || socket.send_backlog().unwrap_or(0) as u64;
+                let delivered = until_delivered(&socket, s.pool());
+                let delivered = progress_timeout(self.send_timeout, backlog, delivered);
                 return Ok(ended.and(Box::pin(delivered).await));
             }
             // Not a failure of the scope, which would cancel what is still going out.

@@ -55,6 +55,10 @@ impl Socket {
         self.call(|network| network.peer_addr(self.id).map(Into::into))
     }
 
+    pub(in crate::driver) fn abort(&self) {
+        self.network.borrow_mut().abort(self.id);
+    }
+
     pub(in crate::driver) fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         self.call(|network| network.shutdown(self.id, how))
     }

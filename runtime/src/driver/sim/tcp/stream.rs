@@ -178,7 +178,7 @@ impl Network {
     }
 
     /// Resets a connection at this end, and tells the other.
-    pub(super) fn abort(&mut self, id: SocketId) {
+    pub(in crate::driver::sim) fn abort(&mut self, id: SocketId) {
         if let Some(stream) = self.stream(id).ok().filter(|stream| !stream.was_reset) {
             stream.reset();
             let peer = stream.peer;
