@@ -1,6 +1,6 @@
 //! The pool, its timeouts, and requests that are given up.
 
-use crate::fixtures::{Protocol, TLS, in_service, shared, text, until};
+use crate::fixtures::{Protocol, in_service, shared, text, until};
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Path;
@@ -235,10 +235,16 @@ fn bodies_and_origins_are_bounded() {
 fn a_url_that_cannot_work_is_refused() {
     let check = |url: &str| Client::builder().check(&url.parse().unwrap());
     check("http://[::1]:8080/a?b").unwrap();
-    for url in
-        ["/path", "host:80", "ftp://h", "https://h", "http://u:p@h", "http://h@h", "http://h:99999"]
-    {
+    for url in [
+        "/path",
+        "host:80",
+        "ftp://h",
+        "http://:80",
+        "http://u:p@h",
+        "http://h@h",
+        "http://h:99999",
+    ] {
         assert!(matches!(check(url), Err(ClientError::Invalid(_))), "{url}");
     }
-    Client::builder().tls(TLS.1.clone()).check(&"https://h".parse().unwrap()).unwrap();
+    check("https://h:").unwrap();
 }

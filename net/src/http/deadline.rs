@@ -1,6 +1,6 @@
 //! The `grpc-timeout` header, which carries a deadline from one service to the next.
 
-use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use ringfence::time;
 use std::time::Duration;
 
@@ -34,8 +34,18 @@ pub(super) fn read(headers: &HeaderMap) -> Option<Duration> {
 pub(super) fn write(headers: &mut HeaderMap) {
     if let Some(deadline) = time::deadline() {
         let left = deadline.saturating_duration_since(time::now());
-        headers.insert(HEADER, format(read(headers).map_or(left, |asked| asked.min(left))));
+        if read(headers).is_none_or(|asked| asked > left) {
+            headers.insert(HEADER, format(left));
+        }
     }
+}
+
+/// Whether a message is gRPC's, in which the header is part of the protocol.
+#[inline]
+pub(super) fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| {
+        matches!(kind.as_bytes().strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
+    })
 }
 
 fn parse(text: &[u8]) -> Option<Duration> {

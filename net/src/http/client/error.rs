@@ -21,8 +21,9 @@ pub enum ClientError {
     TooManyOrigins(usize),
     /// The read timeout, of this length, ran out.
     ReadTimeout(Duration),
-    /// The connection broke, the server broke the protocol, or the request's body failed.
-    Exchange(hyper::Error),
+    /// The connection broke, the server broke the protocol or kept refusing the request, or the
+    /// request's body failed. It holds the error of hyper, of h2 or of that body.
+    Exchange(Box<dyn Error + Send + Sync>),
     /// The body is longer than this limit.
     TooLarge(usize),
     /// The caller's scope was cancelled, or the client's is closing.
