@@ -162,9 +162,10 @@ impl<'s> Intake for Exact<'s> {
 /// Whether `accept(2)` has passed on a new connection's error, and the listener is as good as before.
 fn is_of_one_connection(error: &io::Error) -> bool {
     use libc::{ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH};
-    use libc::{ENONET, ENOPROTOOPT, EOPNOTSUPP, EPROTO};
+    use libc::{ENONET, ENOPROTOOPT, EPROTO};
     let unreachable = [EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET];
-    let broken = [ECONNABORTED, ENOPROTOOPT, EOPNOTSUPP, EPROTO];
+    // Not `EOPNOTSUPP`, which is also the lasting answer of a socket that cannot accept.
+    let broken = [ECONNABORTED, ENOPROTOOPT, EPROTO];
     error.raw_os_error().is_some_and(|it| unreachable.contains(&it) || broken.contains(&it))
 }
 
