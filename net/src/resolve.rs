@@ -1,8 +1,9 @@
 //! Looking names up, off the core's thread.
 
 use crate::target::{Target, ToSocketAddrs};
+use dns_lookup::{AddrInfoHints, LookupErrorKind, getaddrinfo};
 use ringfence::ThreadPool;
-use std::net::{self, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -20,8 +21,9 @@ const GRACE: Duration = Duration::from_millis(250);
 /// is cached.
 ///
 /// # Errors
-/// `InvalidInput` for a malformed address, and `NotFound` if the resolver gives no address. A name
-/// is `Unsupported` in the simulator.
+/// `InvalidInput` for a malformed address, and `NotFound` if the name has no address. `WouldBlock`
+/// if a later try may succeed: no name server answered, or no thread could be started. A name is
+/// `Unsupported` in the simulator.
 ///
 /// # Cancellation
 /// Fails at once. A lookup that has begun cannot be stopped, so it belongs to the core's root. At
@@ -62,13 +64,18 @@ impl Resolver {
 }
 
 fn ask_the_system(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    net::ToSocketAddrs::to_socket_addrs(&(host, port)).map(Vec::from_iter).map_err(|error| {
-        // The errors of `getaddrinfo` itself have no kind that a caller could match.
-        match error.raw_os_error() {
-            None => io::Error::new(io::ErrorKind::NotFound, error),
-            Some(_) => error,
-        }
-    })
+    let hints = AddrInfoHints { socktype: libc::SOCK_STREAM, ..AddrInfoHints::default() };
+    // Not through the standard library, whose error does not tell one failure from another.
+    let found = getaddrinfo(Some(host), Some(&port.to_string()), Some(hints)).map_err(|error| {
+        let kind = match error.kind() {
+            LookupErrorKind::NoName | LookupErrorKind::NoData => io::ErrorKind::NotFound,
+            LookupErrorKind::Again => io::ErrorKind::WouldBlock,
+            LookupErrorKind::Memory => io::ErrorKind::OutOfMemory,
+            _ => return error.into(),
+        };
+        io::Error::new(kind, error)
+    })?;
+    Ok(found.flatten().map(|info| info.sockaddr).collect())
 }
 
 fn failed(host: &str, kind: io::ErrorKind, why: &dyn fmt::Display) -> io::Error {

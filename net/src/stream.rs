@@ -83,7 +83,8 @@ macro_rules! stream_calls {
                 self.socket.send_vectored(bufs)
             }
 
-            /// Closes one direction or both. The writing one closes after earlier sends.
+            /// Closes one direction or both. The writing one closes after earlier sends. It succeeds
+            /// on a connection that is over already, even by a reset.
             ///
             /// # Cancellation
             /// Closing is not refused, but waiting for earlier sends is a wait.

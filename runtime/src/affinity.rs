@@ -1,4 +1,4 @@
-//! Which CPUs a thread may run on.
+//! Starting threads, and which CPUs they may run on.
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
@@ -49,4 +49,20 @@ pub(crate) fn unpinner() -> impl FnOnce() + Send {
         // It fails only if all those CPUs were taken away, and then the kernel has chosen others.
         let _ = before.map(|before| sched_setaffinity(THIS_THREAD, &before.cpus));
     }
+}
+
+/// Starts a thread that does not share the caller's pin.
+pub(crate) fn spawn_unpinned(name: &str, main: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let unpin = unpinner();
+    let spawned = thread::Builder::new().name(name.replace('\0', "")).spawn(move || {
+        unpin();
+        main();
+    });
+    spawned.map(drop).map_err(no_thread)
+}
+
+/// Adds the remedy to an error from starting a thread. At a limit its kind is `WouldBlock`.
+pub(crate) fn no_thread(error: io::Error) -> io::Error {
+    let remedy = "raise `ulimit -u` or the cgroup's `pids.max`";
+    io::Error::new(error.kind(), format!("cannot start a thread ({error}): {remedy}"))
 }

@@ -129,7 +129,7 @@ impl Cores {
         main: impl Fn(usize, &Runtime) -> T + Sync,
     ) -> io::Result<Vec<T>> {
         let all_started = &OnceLock::new();
-        let (main, settings) = (&main, &self.inspected_runtime());
+        let (main, settings) = (&main, &self.inspected_runtime().one_of(cpus.len()));
         let agreement = &Agreement::default();
         thread::scope(|threads| {
             let (vote, votes) = mpsc::channel();
@@ -151,7 +151,8 @@ impl Cores {
                     },
                 )
             });
-            let spawned: io::Result<Vec<_>> = spawned.collect();
+            let spawned: io::Result<Vec<_>> =
+                spawned.collect::<io::Result<_>>().map_err(affinity::no_thread);
             drop((complain, vote));
             agreement.settle(votes);
             let started =

@@ -88,6 +88,8 @@ mod policy;
 
 mod affinity;
 
+mod fork;
+
 mod blocking;
 
 pub mod remote;

@@ -121,8 +121,12 @@ fn release(core: &Core, node: NodeId) {
     core.flush();
 }
 
-/// Runs a request whose fruits nobody needs if its future is gone. Returns it with its count.
-pub(crate) async fn run(core: &Rc<Core>, request: Request) -> io::Result<(Request, usize)> {
+/// Runs a request whose fruits nobody needs if its future is gone. Returns it with its count or
+/// its error, unless it was refused.
+pub(crate) async fn run(
+    core: &Rc<Core>,
+    request: Request,
+) -> Result<(Request, io::Result<usize>), Cancelled> {
     struct Returned(Cell<Option<Request>>);
     impl Sink for Returned {
         fn ended(&self, request: Request, _: i32) {
@@ -140,6 +144,6 @@ pub(crate) async fn run(core: &Rc<Core>, request: Request) -> io::Result<(Reques
         })
     })
     .await?;
-    let count = op.outcome(poll_fn(|cx| op.poll_end(cx)).await)?;
+    let count = op.outcome(poll_fn(|cx| op.poll_end(cx)).await);
     Ok((returned.0.take().expect("the sink has it back before the operation ends"), count))
 }

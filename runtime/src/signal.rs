@@ -1,21 +1,22 @@
 //! Unix signals, as something to wait for.
 //!
-//! A handler writes each signal to a pipe, and one thread passes it on to the subscribers. No
-//! signal has to be blocked, so it does not matter which threads were started first.
+//! A handler sets a bit for each signal, and one thread passes it on to the subscribers. No signal
+//! has to be blocked, so it does not matter which threads were started first.
 
 use crate::affinity;
 use crate::context::Core;
 use crate::error::{Cancelled, Panic};
+use crate::fork::Process;
 use crate::lock::lock;
 use crate::remote::{self, Receiver, Sender};
-use socket2::SockRef;
-use std::io::{self, Read};
-use std::os::unix::net::UnixStream;
+use crate::time::sleep;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::time::Duration;
+use std::{io, ptr};
 
-/// Signals that a subscriber may leave unread. Further ones are dropped.
-const BACKLOG: usize = 64;
+/// The time between two attempts to start the thread in the child of a `fork`.
+const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
 /// A signal that a program can handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,8 +39,8 @@ pub enum Signal {
 }
 
 impl Signal {
-    fn number(self) -> u8 {
-        let number = match self {
+    fn number(self) -> libc::c_int {
+        match self {
             Signal::Hangup => libc::SIGHUP,
             Signal::Interrupt => libc::SIGINT,
             Signal::Quit => libc::SIGQUIT,
@@ -47,92 +48,128 @@ impl Signal {
             Signal::User1 => libc::SIGUSR1,
             Signal::User2 => libc::SIGUSR2,
             Signal::Child => libc::SIGCHLD,
-        };
-        number as u8
+        }
+    }
+
+    fn bit(self) -> u32 {
+        1 << self as u32
     }
 }
 
 /// A subscription to some signals. It is `Send + Sync`, and every subscription gets every signal
-/// that it asked for.
+/// that it asked for. In the child of a `fork` it gets the child's.
 ///
 /// From the first subscription on, a signal no longer has its default effect, even after all have
 /// been dropped.
 #[derive(Debug)]
-pub struct Signals(Receiver<Signal>);
+pub struct Signals {
+    queue: Receiver<Signal>,
+    subscriber: Arc<Subscriber>,
+}
 
+#[derive(Debug)]
 struct Subscriber {
     wanted: Vec<Signal>,
+    /// The bits of the signals in the queue, which holds each kind at most once.
+    unread: AtomicU32,
     queue: Sender<Signal>,
 }
 
 struct Registry {
-    /// What the handlers write to. It is never closed.
-    pipe: Option<&'static UnixStream>,
-    handled: Vec<Signal>,
+    /// Where the thread that passes signals on was started.
+    relay: Option<Process>,
+    /// The bits of the signals that have a handler.
+    handled: u32,
     subscribers: Vec<Arc<Subscriber>>,
 }
 
 static REGISTRY: Mutex<Registry> =
-    Mutex::new(Registry { pipe: None, handled: Vec::new(), subscribers: Vec::new() });
+    Mutex::new(Registry { relay: None, handled: 0, subscribers: Vec::new() });
+
+/// The bits of the signals that have come and not been passed on. The thread sleeps on it as a
+/// futex: unlike a pipe, that cannot fill up, and the child of a `fork` has its own.
+static PENDING: AtomicU32 = AtomicU32::new(0);
 
 impl Signals {
     /// Subscribes to `signals`. It needs no runtime, and misses nothing that is sent once it returns.
     ///
     /// # Errors
-    /// If no thread or descriptor is left, and in the simulator.
+    /// If no thread can be started, and in the simulator.
     pub fn new(signals: impl IntoIterator<Item = Signal>) -> io::Result<Signals> {
         Core::require_real("signals")?;
         let wanted: Vec<_> = signals.into_iter().collect();
         let mut registry = lock(&REGISTRY);
+        registry.ensure_relay()?;
         wanted.iter().try_for_each(|&signal| registry.handle(signal))?;
-        let (queue, receiver) = remote::channel(BACKLOG);
+        let (sender, queue) = remote::channel(wanted.len().max(1));
+        let subscriber = Arc::new(Subscriber { wanted, unread: AtomicU32::new(0), queue: sender });
         registry.subscribers.retain(|subscriber| !subscriber.queue.is_closed());
-        registry.subscribers.push(Arc::new(Subscriber { wanted, queue }));
-        Ok(Signals(receiver))
+        registry.subscribers.push(subscriber.clone());
+        Ok(Signals { queue, subscriber })
     }
 
-    /// Waits for the next signal. The kernel may merge those of one kind that come close together,
-    /// and any that come while 64 are unread are dropped.
+    /// Waits for the next signal. Repeats of one that has not been read merge into it, so after
+    /// [`Signal::Child`], look at every child. No kind is lost.
     ///
     /// # Cancellation
     /// The signal is kept for the next call.
     pub async fn recv(&self) -> Result<Signal, Cancelled> {
-        Ok(self.0.recv().await?.expect("the registry keeps the sender while this lives"))
+        while lock(&REGISTRY).ensure_relay().is_err() {
+            sleep(RESTART_PAUSE).await?;
+        }
+        let signal = self.queue.recv().await?.expect("this keeps the sender");
+        self.subscriber.unread.fetch_and(!signal.bit(), Ordering::AcqRel);
+        Ok(signal)
     }
 }
 
 impl Registry {
-    fn handle(&mut self, signal: Signal) -> io::Result<()> {
-        if self.handled.contains(&signal) {
-            return Ok(());
+    /// Starts the thread, unless this process has it.
+    fn ensure_relay(&mut self) -> io::Result<()> {
+        if !self.relay.is_some_and(Process::is_current) {
+            affinity::spawn_unpinned("ringfence-signal", relay)?;
+            self.relay = Some(Process::current());
         }
-        let pipe = *self.pipe.insert(self.pipe.map_or_else(start_relay, Ok)?);
-        let (number, flags) = (signal.number(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
-        let handler = move || _ = SockRef::from(pipe).send_with_flags(&[number], flags);
-        // SAFETY: the handler is one call of `send`, which is async-signal-safe. It neither
-        // allocates nor panics, and the registry saves and restores `errno` around it.
-        unsafe { signal_hook_registry::register(number.into(), handler) }?;
-        self.handled.push(signal);
+        Ok(())
+    }
+
+    fn handle(&mut self, signal: Signal) -> io::Result<()> {
+        if self.handled & signal.bit() == 0 {
+            let handler = move || {
+                PENDING.fetch_or(signal.bit(), Ordering::AcqRel);
+                futex(libc::FUTEX_WAKE, 1);
+            };
+            // SAFETY: the handler is an atomic and one system call, which are async-signal-safe. It
+            // neither allocates nor panics, and the registry saves and restores `errno` around it.
+            unsafe { signal_hook_registry::register(signal.number(), handler) }?;
+            self.handled |= signal.bit();
+        }
         Ok(())
     }
 }
 
-/// Starts the thread that passes signals on, and returns what it listens to.
-fn start_relay() -> io::Result<&'static UnixStream> {
-    let (writer, reader) = UnixStream::pair()?;
-    let unpin = affinity::unpinner();
-    thread::Builder::new().name("ringfence-signal".to_owned()).spawn(move || {
-        unpin();
-        for number in io::BufReader::new(reader).bytes().map_while(Result::ok) {
-            // A copy, since sending wakes, and a waker is user code.
-            let subscribers = lock(&REGISTRY).subscribers.clone();
-            for Subscriber { wanted, queue } in subscribers.iter().map(Arc::as_ref) {
-                if let Some(&signal) = wanted.iter().find(|signal| signal.number() == number) {
+/// Passes signals on to the subscribers, for ever.
+fn relay() {
+    loop {
+        futex(libc::FUTEX_WAIT, 0);
+        let pending = PENDING.swap(0, Ordering::AcqRel);
+        // A copy, since sending wakes, and a waker is user code.
+        let subscribers = lock(&REGISTRY).subscribers.clone();
+        for Subscriber { wanted, unread, queue } in subscribers.iter().map(Arc::as_ref) {
+            for &signal in wanted.iter().filter(|signal| pending & signal.bit() != 0) {
+                if unread.fetch_or(signal.bit(), Ordering::AcqRel) & signal.bit() == 0 {
                     // One waker's panic must not end the signals of the whole process.
                     Panic::contain(|| _ = queue.try_send(signal));
                 }
             }
         }
-    })?;
-    Ok(Box::leak(Box::new(writer)))
+    }
+}
+
+/// Sleeps while [`PENDING`] is `value`, or wakes that many sleepers.
+fn futex(operation: libc::c_int, value: u32) {
+    let (operation, for_ever) =
+        (operation | libc::FUTEX_PRIVATE_FLAG, ptr::null::<libc::timespec>());
+    // SAFETY: the word is a static `u32`, and the timeout may be null.
+    unsafe { libc::syscall(libc::SYS_futex, PENDING.as_ptr(), operation, value, for_ever) };
 }

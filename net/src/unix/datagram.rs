@@ -1,6 +1,6 @@
 //! Datagrams.
 
-use super::{at, unix, unnamed};
+use super::{at, bind_over_stale, unix, unnamed};
 use crate::datagram::datagram_calls;
 use ringfence::buf::Pool;
 use ringfence::io::{Datagram, DatagramSocket};
@@ -19,7 +19,8 @@ pub struct UnixDatagram {
 datagram_calls!(UnixDatagram, net::UnixDatagram);
 
 impl UnixDatagram {
-    /// Creates a socket file at `path`. Dropping the socket leaves the file.
+    /// Creates a socket file at `path`. Dropping the socket leaves the file, and the next bind
+    /// replaces it.
     ///
     /// # Errors
     /// As for [`UnixListener::bind`](crate::UnixListener::bind).
@@ -31,7 +32,7 @@ impl UnixDatagram {
     /// [abstract name](std::os::linux::net::SocketAddrExt).
     pub fn bind_addr(addr: &SocketAddr) -> io::Result<UnixDatagram> {
         let unbound = UnixDatagram::unbound()?;
-        unbound.socket.bind(&addr.into())?;
+        bind_over_stale(addr, |address| unbound.socket.bind(address))?;
         Ok(unbound)
     }
 

@@ -1,8 +1,8 @@
 //! Listening.
 
-use super::{UnixStream, at, unix};
+use super::{UnixStream, at, bind_over_stale, unix};
 use crate::stream::listener_calls;
-use ringfence::io::{Address, Socket};
+use ringfence::io::Socket;
 use std::io;
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
@@ -16,10 +16,11 @@ pub struct UnixListener {
 listener_calls!(UnixListener, net::UnixListener, net::UnixStream);
 
 impl UnixListener {
-    /// Creates a socket file at `path`, and listens on it. Dropping the listener leaves the file.
+    /// Creates a socket file at `path`, and listens on it. Dropping the listener leaves the file,
+    /// and the next bind replaces it.
     ///
     /// # Errors
-    /// `AddrInUse` if the file exists, even if nothing listens on it any more. `InvalidInput` if the
+    /// `AddrInUse` if a socket is bound there, or the file is of another kind. `InvalidInput` if the
     /// path is longer than 107 bytes.
     pub fn bind(path: impl AsRef<Path>) -> io::Result<UnixListener> {
         UnixListener::bind_addr(&at(path.as_ref())?)
@@ -29,9 +30,8 @@ impl UnixListener {
     /// [abstract name](std::os::linux::net::SocketAddrExt). Such a name has no file and no
     /// permissions, and is free again when the socket closes.
     pub fn bind_addr(addr: &SocketAddr) -> io::Result<UnixListener> {
-        let address = Address::from(addr);
-        let socket = Socket::stream(&address)?;
-        socket.bind(&address)?;
+        let socket = Socket::stream(&addr.into())?;
+        bind_over_stale(addr, |address| socket.bind(address))?;
         socket.listen(u32::MAX)?;
         Ok(UnixListener { socket })
     }

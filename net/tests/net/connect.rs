@@ -1,4 +1,4 @@
-//! Connecting by name. No name but `localhost` reaches the system's resolver.
+//! Connecting by name. No name but `localhost` reaches a system resolver that has a network.
 
 use ringfence::io::{Descriptor, Interest};
 use ringfence::observe::stats;
@@ -237,4 +237,23 @@ fn a_lookup_that_hangs_holds_up_neither_a_deadline_nor_shutdown() {
 fn the_future_of_a_connect_is_small() {
     let size = size_of_val(&TcpStream::connect(ANY_PORT));
     assert!(size <= 256, "{size} bytes");
+}
+
+#[test]
+fn a_name_server_that_cannot_be_reached_is_not_a_missing_name() {
+    // A network namespace with no interface, from which nothing can be sent.
+    let no_network = ["unshare", "-rn"];
+    let tried = std::process::Command::new("env").args(no_network).arg("true").status();
+    if !tried.unwrap().success() {
+        return skip("it needs a network namespace");
+    }
+    in_own_process_under(&no_network, || {
+        on_real_backends(async || {
+            let error = lookup("name.test:80").await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::WouldBlock, "{error}");
+            assert!(error.to_string().contains("name.test"), "{error}");
+            // The resolver itself refuses a name with an empty label.
+            assert_eq!(lookup("a..test:80").await.unwrap_err().kind(), ErrorKind::NotFound);
+        });
+    });
 }

@@ -136,3 +136,21 @@ fn a_stream_was_interrupted_by_any_call_that_did_not_reach_its_end() {
         }
     });
 }
+
+#[test]
+fn a_receive_that_is_cancelled_at_a_full_pool_leaves_nothing_armed_and_loses_nothing() {
+    on_its_backends(async || {
+        let (client, server) = pair().await;
+        let limited = ringfence::scope("limited").buffer_limit(1).fail_fast(async |s| {
+            client.send_all("a").await?;
+            let held = server.recv(s.pool()).await?;
+            let waited = ringfence::time::timeout(SHORT, server.recv(s.pool())).await;
+            assert_eq!(waited.unwrap_err().kind(), std::io::ErrorKind::TimedOut);
+            assert_eq!(ringfence::observe::stats().operations, 0);
+            client.send_all("b").await?;
+            drop(held);
+            std::io::Result::Ok(server.read_exact(s.pool(), 1).await?.to_vec())
+        });
+        assert_eq!(limited.await.unwrap(), b"b");
+    });
+}

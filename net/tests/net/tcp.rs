@@ -161,3 +161,19 @@ fn accept_passes_over_connections_that_failed_and_returns_the_errors_of_the_list
     let on_epoll = || ringfence_testkit::with_epoll(test);
     ringfence_testkit::intercept(&[libc::SYS_accept4], |_| errors.next(), on_epoll);
 }
+
+#[test]
+fn shutdown_succeeds_after_a_reset_which_a_receive_still_reports() {
+    use std::net::Shutdown;
+    ringfence_testkit::on_every_backend(async || {
+        let (client, server) = ringfence_testkit::pair().await;
+        server.as_ref().reset_on_drop();
+        drop(server);
+        ringfence_testkit::wait_until(|| client.peer_addr().is_err()).await;
+        for how in [Shutdown::Write, Shutdown::Read, Shutdown::Both] {
+            client.shutdown(how).await.unwrap();
+        }
+        let after = ringfence_testkit::with_pool(async |pool| Ok(client.recv(pool).await.err()));
+        assert_eq!(after.await.unwrap().kind(), std::io::ErrorKind::ConnectionReset);
+    });
+}

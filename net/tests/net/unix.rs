@@ -86,9 +86,46 @@ fn a_missing_socket_and_a_stale_one_are_told_apart() {
         Socket::new(Domain::UNIX, Type::STREAM, None)?.bind(&SockAddr::unix(&path)?)?;
         let error = UnixStream::connect(&path).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
-        assert_eq!(UnixListener::bind(&path).unwrap_err().kind(), ErrorKind::AddrInUse);
         Ok(())
     });
+}
+
+#[test]
+fn a_bind_replaces_a_socket_file_that_was_left_behind_and_nothing_else() {
+    use ringfence_net::UnixDatagram;
+    let test = async |_: ringfence::buf::Pool<'_>| {
+        let dir = scratch();
+        let path = &dir.join("socket");
+        let assert_taken = |path: &std::path::Path| {
+            let refused = [UnixListener::bind(path).err(), UnixDatagram::bind(path).err()];
+            assert_eq!(refused.map(|error| Some(error?.kind())), [Some(ErrorKind::AddrInUse); 2]);
+        };
+        // Bound, and about to listen.
+        let starting = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        starting.bind(&SockAddr::unix(path)?)?;
+        assert_taken(path);
+        drop(starting);
+
+        let datagrams = UnixDatagram::bind(path)?;
+        assert_taken(path);
+        drop(datagrams);
+
+        let listener = UnixListener::bind(path)?;
+        assert_taken(path);
+        let _client = UnixStream::connect(path).await?;
+        listener.accept().await?;
+        assert!(timeout(SHORT, listener.accept()).await.is_err(), "a probe has connected");
+        drop(listener);
+
+        std::fs::write(dir.join("file"), "kept")?;
+        std::os::unix::fs::symlink(path, dir.join("link"))?;
+        assert_taken(&dir.join("file"));
+        assert_taken(&dir.join("link"));
+        assert_eq!(std::fs::read(dir.join("file"))?, b"kept");
+        Ok(())
+    };
+    // Alone, since a socket lives on for a moment in a child that another test starts.
+    in_own_process(|| with_real_pools(test));
 }
 
 #[test]

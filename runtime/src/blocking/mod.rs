@@ -31,7 +31,7 @@ use std::time::Duration;
 /// ```
 ///
 /// # Errors
-/// If it is cancelled, if no thread can be started, and in the simulator.
+/// If it is cancelled, and in the simulator. `WouldBlock` if the system allows no more threads.
 ///
 /// # Cancellation
 /// A job that is still queued never starts. One that runs cannot be stopped: its [`StopFlag`] is

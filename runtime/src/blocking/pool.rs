@@ -2,12 +2,13 @@
 
 use crate::affinity;
 use crate::error::Panic;
+use crate::fork::Process;
 use crate::lock::lock;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
-use std::{fmt, io, thread};
+use std::{fmt, io, mem};
 
 /// How long a thread waits for more work before it exits.
 const LINGER: Duration = Duration::from_secs(10);
@@ -28,6 +29,8 @@ pub struct ThreadPool {
 }
 
 struct State {
+    /// Where the threads were started.
+    process: Option<Process>,
     queue: BTreeMap<u64, Work>,
     threads: usize,
     /// Threads that are running a job.
@@ -47,7 +50,7 @@ impl ThreadPool {
             name,
             limit,
             tickets: AtomicU64::new(0),
-            state: Mutex::new(State { queue: BTreeMap::new(), threads: 0, busy: 0 }),
+            state: Mutex::new(State { process: None, queue: BTreeMap::new(), threads: 0, busy: 0 }),
             has_work: Condvar::new(),
         }
     }
@@ -58,20 +61,17 @@ impl ThreadPool {
 
     pub(super) fn submit(&'static self, ticket: u64, work: Work) -> io::Result<()> {
         let mut state = lock(&self.state);
+        if !state.process.is_some_and(Process::is_current) {
+            // After a fork the threads are gone, and the jobs are the parent's to run and to drop.
+            mem::forget(mem::take(&mut state.queue));
+            (state.process, state.threads, state.busy) = (Some(Process::current()), 0, 0);
+        }
         if state.threads < self.limit && state.queue.len() >= state.threads - state.busy {
-            let unpin = affinity::unpinner();
-            let serve = move || {
-                unpin();
-                self.work();
-            };
-            match thread::Builder::new().name(self.name.replace('\0', "")).spawn(serve) {
-                Ok(_) => state.threads += 1,
+            match affinity::spawn_unpinned(self.name, move || self.work()) {
+                Ok(()) => state.threads += 1,
                 // The threads that exist will get to it.
                 Err(_) if state.threads > 0 => {}
-                Err(error) => {
-                    let message = format!("cannot start a thread ({error}): raise `ulimit -u`");
-                    return Err(io::Error::new(error.kind(), message));
-                }
+                Err(error) => return Err(error),
             }
         }
         state.queue.insert(ticket, work);

@@ -5,7 +5,7 @@ use socket2::{Domain, SockAddr, SockRef, Type};
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 /// An open descriptor. Requests share it, so it closes only after the last has ended (rule 3).
@@ -15,20 +15,50 @@ pub(crate) struct Handle {
     descriptor: Descriptor,
     /// Bytes that the kernel has taken from sends.
     pub(crate) sent: Cell<u64>,
+    /// Its only requests are waits for readiness.
+    pub(super) is_only_polled: bool,
 }
 
 enum Descriptor {
-    Real(OwnedFd),
+    Real(Fd),
     /// Boxed, so that the feature adds little to a real handle.
     #[cfg(feature = "sim")]
     Simulated(Box<super::sim::Socket>),
+}
+
+/// An owned descriptor, or -1 once it has been taken.
+struct Fd(Cell<RawFd>);
+
+impl Fd {
+    fn get(&self) -> io::Result<BorrowedFd<'_>> {
+        match self.0.get() {
+            -1 => Err(io::Error::from_raw_os_error(libc::EBADF)),
+            // SAFETY: it is ours, and `take` is not called while it is borrowed.
+            fd => Ok(unsafe { BorrowedFd::borrow_raw(fd) }),
+        }
+    }
+
+    /// # Safety
+    /// Nothing from [`get`](Self::get) may still be in use.
+    unsafe fn take(&self) -> Option<OwnedFd> {
+        let fd = self.0.replace(-1);
+        // SAFETY: it was ours, and is given up once.
+        (fd != -1).then(|| unsafe { OwnedFd::from_raw_fd(fd) })
+    }
+}
+
+impl Drop for Fd {
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows what is being dropped.
+        drop(unsafe { self.take() });
+    }
 }
 
 /// Makes a call that the kernel's sockets and the simulator's both have.
 macro_rules! on_socket {
     ($handle:ident.$call:ident($($argument:ident)?)) => {
         match &$handle.descriptor {
-            Descriptor::Real(fd) => SockRef::from(fd).$call($($argument)?),
+            Descriptor::Real(fd) => SockRef::from(&fd.get()?).$call($($argument)?),
             #[cfg(feature = "sim")]
             Descriptor::Simulated(socket) => socket.$call($($argument)?),
         }
@@ -38,11 +68,16 @@ macro_rules! on_socket {
 impl Handle {
     /// Takes over a descriptor, which must be non-blocking unless it is a regular file.
     pub(crate) fn new(fd: OwnedFd) -> Handle {
-        Handle::of(Descriptor::Real(fd))
+        Handle::of(Descriptor::Real(Fd(Cell::new(fd.into_raw_fd()))))
+    }
+
+    /// Like [`new`](Self::new), for a descriptor whose only requests will be waits for readiness.
+    pub(crate) fn only_polled(fd: OwnedFd) -> Handle {
+        Handle { is_only_polled: true, ..Handle::new(fd) }
     }
 
     fn of(descriptor: Descriptor) -> Handle {
-        Handle { watch: RefCell::new(None), descriptor, sent: Cell::new(0) }
+        Handle { watch: RefCell::new(None), descriptor, sent: Cell::new(0), is_only_polled: false }
     }
 
     pub(crate) fn socket(domain: Domain, kind: Type) -> io::Result<Handle> {
@@ -52,7 +87,7 @@ impl Handle {
     /// The real descriptor. A simulated socket has none.
     pub(crate) fn fd(&self) -> io::Result<BorrowedFd<'_>> {
         match &self.descriptor {
-            Descriptor::Real(fd) => Ok(fd.as_fd()),
+            Descriptor::Real(fd) => fd.get(),
             #[cfg(feature = "sim")]
             Descriptor::Simulated(_) => Err(no_descriptor()),
         }
@@ -62,17 +97,34 @@ impl Handle {
     #[inline]
     pub(crate) fn raw(&self) -> RawFd {
         match &self.descriptor {
-            Descriptor::Real(fd) => fd.as_raw_fd(),
+            Descriptor::Real(fd) => fd.0.get(),
             #[cfg(feature = "sim")]
             Descriptor::Simulated(_) => -1,
         }
     }
 
     pub(crate) fn into_fd(self) -> io::Result<OwnedFd> {
-        match self.descriptor {
-            Descriptor::Real(fd) => Ok(fd),
+        self.fd()?;
+        // SAFETY: nothing else has the handle.
+        Ok(unsafe { self.release() }.expect("it has a descriptor"))
+    }
+
+    /// Gives up the descriptor now, though requests still share the handle. They end when they are
+    /// cancelled, or fail at their next attempt. A simulated socket closes.
+    ///
+    /// # Safety
+    /// Nothing from [`fd`](Self::fd) may still be in use, and every request that has the handle
+    /// must be one that [waits in epoll](super::Request::waits_in_epoll).
+    pub(crate) unsafe fn release(&self) -> Option<OwnedFd> {
+        self.watch.borrow_mut().iter_mut().for_each(Watch::stop);
+        match &self.descriptor {
+            // SAFETY: the caller's promise.
+            Descriptor::Real(fd) => unsafe { fd.take() },
             #[cfg(feature = "sim")]
-            Descriptor::Simulated(_) => Err(no_descriptor()),
+            Descriptor::Simulated(socket) => {
+                socket.close();
+                None
+            }
         }
     }
 
@@ -95,7 +147,9 @@ impl Handle {
     /// Makes the close a reset. That fails only where there is no connection to reset.
     pub(crate) fn reset_on_close(&self) {
         match &self.descriptor {
-            Descriptor::Real(fd) => _ = SockRef::from(fd).set_linger(Some(Duration::ZERO)),
+            Descriptor::Real(fd) => {
+                _ = fd.get().and_then(|fd| SockRef::from(&fd).set_linger(Some(Duration::ZERO)))
+            }
             #[cfg(feature = "sim")]
             Descriptor::Simulated(socket) => socket.abort(),
         }
@@ -103,7 +157,11 @@ impl Handle {
 
     /// Called directly, because `IORING_OP_SHUTDOWN` always takes a worker thread.
     pub(crate) fn shutdown(&self, how: Shutdown) -> io::Result<()> {
-        on_socket!(self.shutdown(how))
+        match on_socket!(self.shutdown(how)) {
+            // The connection is over already, perhaps by a reset, which a receive or a send reports.
+            Err(error) if error.raw_os_error() == Some(libc::ENOTCONN) => Ok(()),
+            outcome => outcome,
+        }
     }
 }
 

@@ -10,7 +10,9 @@
 //! 1. A request owns all that the kernel may touch for it, and those parts are on the heap.
 //! 2. A request stays in the table, untouched, from [`Backend::start`] until the backend reports
 //!    its final completion. If that cannot be awaited, the table and the backend are leaked.
-//! 3. A request holds its descriptor open, so a number is never reused under an operation.
+//! 3. A request holds its descriptor open, so a number is never reused under an operation. The
+//!    kernel holds nothing for one that [waits in epoll](Request::waits_in_epoll), which looks the
+//!    number up at each attempt, so its descriptor may be [released](Handle::release) under it.
 //! 4. No request is dropped inside the driver, because dropping one can run user code. It leaves
 //!    in a [`Completion`].
 
@@ -33,6 +35,7 @@ pub(crate) use request::{Payload, Peer, Request};
 pub(crate) use sim::Conditions;
 pub(crate) use table::{OpId, Sink};
 
+use crate::fork::Process;
 use crate::memory::{Arena, Chunk};
 use choice::DriverChoice;
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -59,23 +62,37 @@ pub(crate) struct Config {
     pub(crate) driver: Option<DriverChoice>,
     /// Whether io_uring may use what is newer than Linux 6.1.
     pub(crate) newer_features: bool,
-    pub(crate) submission_entries: u32,
-    pub(crate) completion_entries: u32,
+    /// `None` leaves it to the backend.
+    pub(crate) queues: Option<Queues>,
+    /// How many runtimes start together, and so share the limit on locked memory.
+    pub(crate) runtimes: usize,
     pub(crate) buffers: usize,
     pub(crate) buffer_size: usize,
 }
 
 impl Default for Config {
     fn default() -> Config {
-        // 92 KiB of rings a core, so that 64 cores fit the usual 8 MiB of RLIMIT_MEMLOCK.
         Config {
             driver: None,
             newer_features: true,
-            submission_entries: 256,
-            completion_entries: 4096,
+            queues: None,
+            runtimes: 1,
             buffers: 256,
             buffer_size: 16 * 1024,
         }
+    }
+}
+
+/// The sizes of a ring's queues, in entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Queues {
+    pub(crate) submissions: u32,
+    pub(crate) completions: u32,
+}
+
+impl Default for Queues {
+    fn default() -> Queues {
+        Queues { submissions: 256, completions: 4096 }
     }
 }
 
@@ -139,6 +156,7 @@ pub(crate) struct Driver {
     uncancelled: BinaryHeap<(OpId, Duration)>,
     retries: BinaryHeap<Reverse<(Tick, OpId, Duration)>>,
     counters: Counters,
+    process: Process,
 }
 
 impl Driver {
@@ -170,6 +188,7 @@ impl Driver {
             uncancelled: BinaryHeap::new(),
             retries: BinaryHeap::new(),
             counters: Counters::default(),
+            process: Process::current(),
         }
     }
 
@@ -187,6 +206,13 @@ impl Driver {
 
     pub(crate) fn doorbell(&self) -> Option<&Arc<EventFd>> {
         self.doorbell.as_ref()
+    }
+
+    /// Fails in the child of a `fork`, where the backend's kernel objects are still the parent's.
+    #[inline]
+    pub(crate) fn check_process(&self) -> io::Result<()> {
+        let message = "this runtime was built before the process forked: build one after the fork";
+        if self.process.is_current() { Ok(()) } else { Err(io::Error::other(message)) }
     }
 
     /// Whether a [`Request::File`] may be submitted.
@@ -244,6 +270,7 @@ impl Driver {
 
     /// Gives the backend what is queued, and waits up to `timeout` for completions.
     pub(crate) fn turn(&mut self, mut timeout: Option<Duration>) -> io::Result<()> {
+        self.check_process()?;
         if !(self.uncancelled.is_empty() && self.retries.is_empty()) {
             timeout = [timeout, self.send_cancels()].into_iter().flatten().min();
         }
@@ -350,7 +377,7 @@ fn open(
             }
         }
     }
-    Ok((Box::new(epoll::Epoll::new(arena, doorbell)?), choice))
+    Ok((Box::new(epoll::Epoll::new(arena, Some(doorbell))?), choice))
 }
 
 /// Takes account of one attempt at a request, and says whether another is needed.

@@ -2,7 +2,7 @@
 
 use super::{FileCall, Handle};
 use crate::memory::Chunk;
-use socket2::{SockAddr, SockAddrStorage};
+use socket2::SockAddr;
 use std::collections::VecDeque;
 use std::mem;
 use std::rc::Rc;
@@ -47,6 +47,18 @@ pub(crate) enum Request {
 const _: () = assert!(size_of::<Request>() <= 48);
 
 impl Request {
+    /// Whether it waits in epoll even on io_uring. A ring holds its requests' files open, past a
+    /// `close` and for some milliseconds past the death of the process. That would keep a port
+    /// bound, or a pipe open, when its owner is gone.
+    #[inline(always)]
+    pub(super) fn waits_in_epoll(&self) -> bool {
+        match self {
+            Request::Accept { .. } => true,
+            Request::Ready { handle, .. } => handle.is_only_polled,
+            _ => false,
+        }
+    }
+
     /// The name under which it shows in the task tree.
     #[inline(always)]
     pub(crate) fn name(&self) -> &'static str {
@@ -64,15 +76,12 @@ impl Request {
 
 /// Where an accept leaves its connection.
 pub(crate) struct Peer {
-    pub(crate) storage: SockAddrStorage,
-    pub(crate) len: libc::socklen_t,
     pub(crate) accepted: Option<(Handle, SockAddr)>,
 }
 
 impl Peer {
     pub(crate) fn new() -> Box<Peer> {
-        let storage = SockAddrStorage::zeroed();
-        Box::new(Peer { len: storage.size_of(), storage, accepted: None })
+        Box::new(Peer { accepted: None })
     }
 }
 

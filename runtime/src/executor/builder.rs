@@ -3,7 +3,7 @@
 use super::Runtime;
 use crate::context::Core;
 use crate::driver::choice::{self, DriverChoice};
-use crate::driver::{Config, Driver};
+use crate::driver::{Config, Driver, Queues};
 use crate::inbox::Mailroom;
 use crate::observe::{Observer, Station};
 use crate::remote::hosts::core_index;
@@ -53,9 +53,17 @@ impl Builder {
 
     /// The sizes of io_uring's submission queue (1 to 32,768; 256 by default) and completion queue
     /// (at least as large, up to 65,536; 4,096 by default). Neither limits the operations in flight.
+    ///
+    /// The defaults are smaller where the queues of all [`Cores`](crate::Cores) would not fit
+    /// `RLIMIT_MEMLOCK` together.
     pub fn queue_sizes(mut self, submissions: u32, completions: u32) -> Self {
-        (self.config.submission_entries, self.config.completion_entries) =
-            (submissions, completions);
+        self.config.queues = Some(Queues { submissions, completions });
+        self
+    }
+
+    /// Says that `runtimes` are built from these settings together.
+    pub(crate) fn one_of(mut self, runtimes: usize) -> Self {
+        self.config.runtimes = runtimes;
         self
     }
 
@@ -98,12 +106,9 @@ impl Builder {
     /// If a setting is out of range, `RINGFENCE_DRIVER` names no driver, or the kernel refuses.
     pub fn build(&self) -> io::Result<Runtime> {
         let config = &self.config;
-        check("the submission queue size", config.submission_entries, 1..=32_768)?;
-        check(
-            "the completion queue size",
-            config.completion_entries,
-            config.submission_entries..=65_536,
-        )?;
+        let Queues { submissions, completions } = config.queues.unwrap_or_default();
+        check("the submission queue size", submissions, 1..=32_768)?;
+        check("the completion queue size", completions, submissions..=65_536)?;
         check("the number of buffers", config.buffers, 1..=32_768)?;
         check("the buffer size", config.buffer_size, 1..=1 << 30)?;
         check("the spin", self.spin, Duration::ZERO..=Duration::from_secs(1))?;

@@ -55,8 +55,11 @@ impl Runtime {
     /// Runs `future` to its end, and then waits for the operations that it left cancelled.
     ///
     /// # Panics
-    /// If the thread is already running a ringfence runtime, or if `future` panics.
+    /// If the thread is already running a ringfence runtime, or if `future` panics. Also in the
+    /// child of a `fork` that came after the runtime was built.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        let usable = self.core.driver().check_process();
+        usable.unwrap_or_else(|error| self.give_up(&error));
         let output = self.core.enter(|| {
             self.core.catch_up();
             let output = Panic::catch(|| self.run(future));
@@ -209,6 +212,10 @@ impl Drop for Runtime {
         let core = &*self.core;
         let _close = OnDrop(|| core.close());
         let _leave = OnDrop(|| self.station.iter().for_each(|station| station.close(core)));
+        if core.driver().check_process().is_err() {
+            // What is under way is the parent's.
+            return;
+        }
         core.tree(|tree| tree.nodes().for_each(|node| tree.stop(node)));
         while core.driver().in_flight() > 0 && self.drive(None).is_ok() {}
         self.settle(|tree| !tree.has_stopping_job());

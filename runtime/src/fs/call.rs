@@ -4,13 +4,18 @@ use crate::blocking::ThreadPool;
 use crate::context::Core;
 use crate::driver::{FileCall, Request};
 use crate::op;
+use crate::time::sleep;
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 /// Apart from other blocking jobs, so that neither kind queues behind the other.
 static THREADS: ThreadPool = ThreadPool::new("ringfence-fs", 64);
+
+/// The time between two attempts to open a file on which another process has a lease.
+const LEASE_PAUSE: Duration = Duration::from_millis(10);
 
 /// Makes a blocking call on a thread. Its scope waits for it.
 pub(super) async fn on_thread<T: Send + 'static>(
@@ -34,12 +39,23 @@ pub(super) async fn run(call: FileCall) -> io::Result<(FileCall, usize)> {
     Core::require_real("files")?;
     let core = Core::current();
     if !core.driver().has_files() {
-        return Box::pin(emulate(call)).await;
+        return run_on_thread(call).await;
     }
-    match op::run(&core, Request::File(Box::new(call))).await? {
-        (Request::File(call), count) => Ok((*call, count)),
-        _ => unreachable!("a request keeps its kind"),
+    let (Request::File(call), outcome) = op::run(&core, Request::File(Box::new(call))).await?
+    else {
+        unreachable!("a request keeps its kind")
+    };
+    match outcome {
+        // Nobody cancelled it: that is the kernel's answer when it cannot start a worker thread.
+        // One of ours makes the call, or else fails to start with the true cause.
+        Err(error) if error.raw_os_error() == Some(libc::ECANCELED) => run_on_thread(*call).await,
+        outcome => Ok((*call, outcome?)),
     }
+}
+
+/// Like [`run`], as one blocking system call.
+pub(super) async fn run_on_thread(call: FileCall) -> io::Result<(FileCall, usize)> {
+    Box::pin(emulate(call)).await
 }
 
 /// Buffers never leave their core, so the thread works on a copy.
@@ -51,7 +67,15 @@ async fn emulate(mut call: FileCall) -> io::Result<(FileCall, usize)> {
             let flags = OFlag::from_bits_retain(*flags) | OFlag::O_NONBLOCK;
             let (path, mode) = (path.clone(), Mode::from_bits_truncate(*mode));
             let open = move || Ok(fcntl::open(path.as_c_str(), flags, mode)?.into());
-            *opened = Some(on_thread(name, open).await?);
+            *opened = Some(loop {
+                match on_thread(name, open.clone()).await {
+                    // The holder of a lease has been told to give it up.
+                    Err(error) if error.raw_os_error() == Some(libc::EWOULDBLOCK) => {
+                        sleep(LEASE_PAUSE).await?;
+                    }
+                    outcome => break outcome?,
+                }
+            });
             0
         }
         FileCall::Read { file, offset, into, len } => {

@@ -6,6 +6,7 @@ use crate::buf::{Buf, Pool};
 use crate::context::Core;
 use crate::driver::FileCall;
 use crate::memory::Chunk;
+use nix::fcntl::{FcntlArg, fcntl};
 use socket2::SockRef;
 use std::fs::{self, Metadata};
 use std::io::{self, Seek};
@@ -19,10 +20,14 @@ const PIECE: usize = 1 << 20;
 /// An open file. It has no position: each call names its offset, so calls may run side by side, in
 /// no set order. It is `Send + Sync`, and any core may use it.
 ///
-/// Dropping it closes it, as soon as the kernel has finished with it. Errors in writing back show
-/// only in [`sync_all`](Self::sync_all) and [`sync_data`](Self::sync_data).
+/// Dropping it closes it, or as soon as a call whose future was dropped has ended. Errors in writing
+/// back show only in [`sync_all`](Self::sync_all) and [`sync_data`](Self::sync_data).
 #[derive(Debug)]
-pub struct File(Arc<fs::File>);
+pub struct File {
+    inner: Arc<fs::File>,
+    /// It is open with `O_APPEND`.
+    appends: bool,
+}
 
 impl File {
     /// Opens a file for reading, or a directory for syncing.
@@ -53,7 +58,8 @@ impl File {
             return Err(io::Error::new(io::ErrorKind::NotSeekable, message));
         }
         SockRef::from(&file).set_nonblocking(false)?;
-        Ok(File(Arc::new(file)))
+        let appends = fcntl(&file, FcntlArg::F_GETFL)? & libc::O_APPEND != 0;
+        Ok(File { inner: Arc::new(file), appends })
     }
 
     /// Gives up the file. If a call whose future was dropped is still running, this is a duplicate.
@@ -61,7 +67,7 @@ impl File {
     /// # Errors
     /// If a duplicate is needed, and no descriptor is left.
     pub fn into_std(self) -> io::Result<fs::File> {
-        Arc::try_unwrap(self.0).or_else(|shared| shared.try_clone())
+        Arc::try_unwrap(self.inner).or_else(|shared| shared.try_clone())
     }
 
     /// Reads up to one pool buffer from `offset`, or `None` at or past the end of the file.
@@ -107,13 +113,16 @@ impl File {
     async fn read_piece(&self, into: Chunk, offset: u64, len: usize) -> io::Result<Chunk> {
         let len = len.min(PIECE);
         check_range(offset, len)?;
-        match call::run(FileCall::Read { file: self.0.clone(), offset, into, len }).await? {
+        match call::run(FileCall::Read { file: self.inner.clone(), offset, into, len }).await? {
             (FileCall::Read { into, .. }, _) => Ok(into),
             _ => unreachable!("a call keeps its kind"),
         }
     }
 
     /// Writes all of `buf` at `offset`. A gap past the end of the file reads as zeros.
+    ///
+    /// If the file was opened to [append](OpenOptions::append), `buf` goes to its end in one piece,
+    /// which no other write splits and no cancellation cuts. Linux writes up to 2 GiB that way.
     ///
     /// # Cancellation
     /// It stops after the piece of up to 1 MiB that is being written, so any first part of `buf`
@@ -127,8 +136,17 @@ impl File {
         let mut rest = buf.into();
         check_range(offset, rest.len())?;
         loop {
-            let bytes = rest.slice(..rest.len().min(PIECE)).chunk;
-            let count = call::run(FileCall::Write { file: self.0.clone(), offset, bytes }).await?.1;
+            let write = |bytes: Buf<'_>| FileCall::Write {
+                file: self.inner.clone(),
+                offset,
+                bytes: bytes.chunk,
+            };
+            let (_, count) = if self.appends {
+                // The ring may write what it can without blocking, and the rest in a second step.
+                call::run_on_thread(write(rest.clone())).await?
+            } else {
+                call::run(write(rest.slice(..rest.len().min(PIECE)))).await?
+            };
             rest.advance(count);
             offset += count as u64;
             match (rest.is_empty(), count) {
@@ -144,7 +162,7 @@ impl File {
     /// # Cancellation
     /// If it has begun, its scope waits for it.
     pub async fn sync_all(&self) -> io::Result<()> {
-        call::run(FileCall::Sync { file: self.0.clone(), data_only: false }).await.map(drop)
+        call::run(FileCall::Sync { file: self.inner.clone(), data_only: false }).await.map(drop)
     }
 
     /// Like [`sync_all`](Self::sync_all), without the metadata that reading does not need.
@@ -152,7 +170,7 @@ impl File {
     /// # Cancellation
     /// As for `sync_all`.
     pub async fn sync_data(&self) -> io::Result<()> {
-        call::run(FileCall::Sync { file: self.0.clone(), data_only: true }).await.map(drop)
+        call::run(FileCall::Sync { file: self.inner.clone(), data_only: true }).await.map(drop)
     }
 
     /// Describes the file.
@@ -160,7 +178,7 @@ impl File {
     /// # Cancellation
     /// If it has begun, its scope waits for it.
     pub async fn metadata(&self) -> io::Result<Metadata> {
-        let file = self.0.clone();
+        let file = self.inner.clone();
         on_thread("metadata", move || file.metadata()).await
     }
 
@@ -169,7 +187,7 @@ impl File {
     /// # Cancellation
     /// If it has begun, its scope waits for it and it takes effect.
     pub async fn set_len(&self, len: u64) -> io::Result<()> {
-        let file = self.0.clone();
+        let file = self.inner.clone();
         on_thread("set_len", move || file.set_len(len)).await
     }
 }
@@ -187,6 +205,6 @@ fn check_range(offset: u64, len: usize) -> io::Result<()> {
 
 impl AsFd for File {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.inner.as_fd()
     }
 }

@@ -37,7 +37,7 @@ impl OpenOptions {
         Self { write, ..self }
     }
 
-    /// Allows writing, and makes every write go to the end, whatever its offset.
+    /// Allows writing, and makes every write go to the end as a whole, whatever its offset.
     pub fn append(self, append: bool) -> Self {
         Self { append, ..self }
     }

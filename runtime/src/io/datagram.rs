@@ -29,7 +29,7 @@ impl DatagramSocket {
     pub fn new(like: &Address) -> io::Result<DatagramSocket> {
         Core::require_real("datagram sockets")?;
         let socket = socket2::Socket::new(like.0.domain(), Type::DGRAM, None)?;
-        Descriptor::from_fd(socket.into()).map(DatagramSocket)
+        Descriptor::nonblocking(socket.into()).map(DatagramSocket)
     }
 
     /// Takes over a socket from elsewhere, and makes it non-blocking.
@@ -41,7 +41,7 @@ impl DatagramSocket {
             let message = "a stream socket has no datagrams: use a stream type for it";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        Descriptor::from_fd(fd).map(DatagramSocket)
+        Descriptor::nonblocking(fd).map(DatagramSocket)
     }
 
     /// Gives up the socket, in blocking mode. The datagrams that were not received are still in it.

@@ -5,6 +5,7 @@
 //! cancellation (G5).
 
 use super::backoff::Backoff;
+use super::mode::ChangedMode;
 use crate::buf::Pool;
 use crate::context::Core;
 use crate::driver::{Handle, Request, Sink};
@@ -36,8 +37,7 @@ pub enum Interest {
 /// Any descriptor that `poll(2)` can wait for, as the base of a type of your own: an eventfd, a
 /// timerfd, a pidfd, inotify, a terminal, a raw socket.
 ///
-/// It belongs to the first runtime in which it waits. Dropping it closes the descriptor, as soon
-/// as the kernel has finished with it.
+/// It belongs to the first runtime in which it waits. Dropping it closes the descriptor.
 ///
 /// ```
 /// use ringfence::io::{Descriptor, Interest};
@@ -58,32 +58,53 @@ pub struct Descriptor {
     core: OnceCell<Rc<Core>>,
     readers: Turns,
     writers: Turns,
+    /// Set if the descriptor came in blocking mode.
+    mode: Option<ChangedMode>,
 }
 
 impl Descriptor {
     /// Takes over `fd` and makes it non-blocking. Its duplicates share that mode, even those in
-    /// other processes.
+    /// other processes, so a blocking one gets its mode back when its last `Descriptor` is dropped.
     ///
     /// # Errors
     /// `Unsupported` in the simulator.
     pub fn from_fd(fd: OwnedFd) -> io::Result<Descriptor> {
+        let mut descriptor = Descriptor::as_it_is(fd)?;
+        // SAFETY: `release` drops the result first, and nothing else closes the descriptor.
+        descriptor.mode = unsafe { ChangedMode::set_nonblocking(descriptor.as_fd()) }?;
+        Ok(descriptor)
+    }
+
+    /// Takes over `fd` and makes it non-blocking for good.
+    pub(super) fn nonblocking(fd: OwnedFd) -> io::Result<Descriptor> {
+        let descriptor = Descriptor::as_it_is(fd)?;
+        SockRef::from(&descriptor).set_nonblocking(true)?;
+        Ok(descriptor)
+    }
+
+    fn as_it_is(fd: OwnedFd) -> io::Result<Descriptor> {
         Core::require_real("descriptors")?;
-        SockRef::from(&fd).set_nonblocking(true)?;
         Ok(Descriptor {
-            handle: Rc::new(Handle::new(fd)),
+            handle: Rc::new(Handle::only_polled(fd)),
             core: OnceCell::new(),
             readers: Turns::default(),
             writers: Turns::default(),
+            mode: None,
         })
     }
 
-    /// Gives up the descriptor, in blocking mode. If the kernel still has a wait whose future was
-    /// dropped, this is a duplicate, and the original closes when that wait has ended.
-    ///
-    /// # Errors
-    /// If a duplicate is needed, and no descriptor is left.
-    pub fn into_fd(self) -> io::Result<OwnedFd> {
-        into_blocking(self.handle)
+    /// Gives up the descriptor, in blocking mode.
+    pub fn into_fd(mut self) -> io::Result<OwnedFd> {
+        let fd = self.release().expect("it is released once");
+        SockRef::from(&fd).set_nonblocking(false)?;
+        Ok(fd)
+    }
+
+    /// Takes the descriptor, even from under a wait whose future was dropped.
+    fn release(&mut self) -> Option<OwnedFd> {
+        self.mode = None;
+        // SAFETY: `as_fd` borrows from `self`, and the handle is only polled.
+        unsafe { self.handle.release() }
     }
 
     /// Waits until the descriptor is ready, which it may be already. There is no state to clear.
@@ -218,8 +239,8 @@ pub(super) fn until_ready(
     })
 }
 
-/// Gives up a descriptor in blocking mode, or a duplicate if [`until_ready`] has left a wait for it
-/// with the kernel.
+/// Gives up a socket in blocking mode, or a duplicate if [`until_ready`] has left a wait for it with
+/// the kernel.
 pub(super) fn into_blocking(handle: Rc<Handle>) -> io::Result<OwnedFd> {
     let fd = match Rc::try_unwrap(handle) {
         Ok(handle) => handle.into_fd()?,
@@ -232,6 +253,12 @@ pub(super) fn into_blocking(handle: Rc<Handle>) -> io::Result<OwnedFd> {
 /// A wait for readiness brings nothing to keep, so its handle can stand in for a sink.
 impl Sink for Handle {
     fn ended(&self, _: Request, _: i32) {}
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        drop(self.release());
+    }
 }
 
 impl AsFd for Descriptor {

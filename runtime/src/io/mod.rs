@@ -8,6 +8,7 @@ mod backoff;
 mod datagram;
 mod descriptor;
 mod inbound;
+mod mode;
 mod outbound;
 mod pipe;
 mod polled;

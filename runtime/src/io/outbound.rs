@@ -95,7 +95,8 @@ impl Socket {
         Sending::new(&self.0, Payload::gather(bufs.into_iter().map(|buf| buf.into().chunk)))
     }
 
-    /// Closes one direction of a stream or both. The writing one closes after earlier sends.
+    /// Closes one direction of a stream or both. The writing one closes after earlier sends. It
+    /// succeeds on a connection that is over already, even by a reset.
     ///
     /// # Cancellation
     /// Closing is not refused, but waiting for earlier sends is a wait. In a scope that is cancelled

@@ -6,7 +6,9 @@ use crate::buf::{Buf, Pool};
 use crate::context::OnDrop;
 use crate::memory::Chunk;
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::stat::fstat;
 use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::{fmt, io, ptr};
@@ -17,7 +19,9 @@ use std::{fmt, io, ptr};
 /// `Unsupported` in the simulator.
 pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
     let (reader, writer) = io::pipe()?;
-    Ok((PipeReader::from_fd(reader.into())?, PipeWriter::from_fd(writer.into())?))
+    let descriptor = Descriptor::nonblocking(writer.into())?;
+    let writer = PipeWriter { descriptor, unsent: Unsent::default() };
+    Ok((PipeReader(Descriptor::nonblocking(reader.into())?), writer))
 }
 
 /// The reading end of a pipe. It holds no buffer while it waits.
@@ -25,7 +29,7 @@ pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
 pub struct PipeReader(Descriptor);
 
 impl PipeReader {
-    /// Takes over a reading end, such as a child's standard output, and makes it non-blocking.
+    /// Takes over a reading end, such as a child's standard output, as [`Descriptor::from_fd`] does.
     pub fn from_fd(fd: OwnedFd) -> io::Result<PipeReader> {
         Descriptor::from_fd(fd).map(PipeReader)
     }
@@ -35,7 +39,8 @@ impl PipeReader {
         self.0.into_fd()
     }
 
-    /// Receives the next bytes, or `None` if the pipe is empty and has no writer.
+    /// Receives the next bytes, or `None` once the pipe is empty and its last writer has gone. A
+    /// FIFO that has had no writer yet waits for one.
     ///
     /// # Cancellation
     /// Bytes that arrive while this is being cancelled are returned, or kept for the next call.
@@ -43,6 +48,9 @@ impl PipeReader {
         let read = |fd: BorrowedFd<'_>| {
             let mut buf = pool.take(pool.buffer_size())?;
             let len = read_into(fd, &mut buf.chunk)?;
+            if len == 0 && !has_ended(fd)? {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
             Ok((len > 0).then_some(buf))
         };
         self.0.read_with(pool, read).await
@@ -56,7 +64,7 @@ pub struct PipeWriter {
 }
 
 impl PipeWriter {
-    /// Takes over a writing end, such as a child's standard input, and makes it non-blocking.
+    /// Takes over a writing end, such as a child's standard input, as [`Descriptor::from_fd`] does.
     pub fn from_fd(fd: OwnedFd) -> io::Result<PipeWriter> {
         Ok(PipeWriter { descriptor: Descriptor::from_fd(fd)?, unsent: Unsent::default() })
     }
@@ -117,6 +125,17 @@ impl PipeWriter {
     pub fn take_unsent(&self) -> Option<Vec<u8>> {
         self.unsent.take()
     }
+}
+
+/// Whether a read of nothing was the end. A FIFO gives one before its first writer too, but hangs
+/// up only after that.
+fn has_ended(fd: BorrowedFd<'_>) -> io::Result<bool> {
+    if fstat(fd)?.st_mode & libc::S_IFMT != libc::S_IFIFO {
+        return Ok(true);
+    }
+    let mut asked = [PollFd::new(fd, PollFlags::POLLIN)];
+    poll(&mut asked, PollTimeout::ZERO)?;
+    Ok(asked[0].revents() == Some(PollFlags::POLLHUP))
 }
 
 /// Reads into the spare room of `chunk`, and returns how much came.

@@ -21,7 +21,8 @@ use std::{fmt, io};
 /// A stream socket of any family, on which nothing is lost to a cancellation.
 ///
 /// It can be set up outside a runtime, and belongs to the first one in which it waits. Dropping
-/// it cancels its standing receive; the descriptor closes when the kernel has finished with it.
+/// a listener closes it at once. Dropping a stream cancels its standing receive, and the descriptor
+/// closes when the kernel has finished with it.
 pub struct Socket(pub(super) Rc<Shared>);
 
 /// What outlives the [`Socket`] while an operation is in flight.
@@ -31,6 +32,8 @@ pub(super) struct Shared {
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
     pub(super) interrupted: Cell<bool>,
+    /// The latest inbound operation is an accept, which a drop need not wait for.
+    pub(super) accepting: Cell<bool>,
     /// Bytes that have come from the peer.
     pub(super) received: Cell<u64>,
 }
@@ -90,6 +93,7 @@ impl Socket {
             inbound: Inbound::default(),
             outbound: Outbound::default(),
             interrupted: Cell::new(false),
+            accepting: Cell::new(false),
             received: Cell::new(0),
         }))
     }
@@ -130,6 +134,8 @@ impl Socket {
     pub async fn into_parts(self) -> io::Result<Parts> {
         let shared = self.0.clone();
         shared.outbound.is_cut.set(false);
+        // So that the drop stops an accept, and leaves the descriptor open.
+        shared.accepting.set(false);
         drop(self);
         if !(shared.inbound.is_quiet() && shared.outbound.is_quiet()) {
             let quiet = async {
@@ -190,7 +196,7 @@ impl Socket {
                 Box::pin(self.connect_unix(address)).await?;
             } else {
                 let request = Request::Connect { socket: self.0.handle.clone(), address };
-                op::run(self.0.core(), request).await?;
+                op::run(self.0.core(), request).await?.1?;
             }
             Ok(self)
         }
@@ -228,6 +234,12 @@ impl Drop for Socket {
     fn drop(&mut self) {
         if self.0.outbound.is_cut.get() {
             self.0.handle.reset_on_close();
+        }
+        let has_one_request =
+            || !self.0.inbound.is_quiet() && Rc::strong_count(&self.0.handle) == 2;
+        if self.0.accepting.get() && has_one_request() {
+            // SAFETY: `fd` borrows from `self`, and the one request is an accept.
+            drop(unsafe { self.0.handle.release() });
         }
         if let Some(core) = self.0.core.get() {
             self.0.inbound.stop(core);

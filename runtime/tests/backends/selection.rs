@@ -139,3 +139,32 @@ fn the_variable_chooses_unless_the_builder_has() {
         assert!(output.contains("ok. 1 passed"), "{output}");
     }
 }
+
+#[test]
+fn the_default_queues_are_sized_for_all_cores_together() {
+    use nix::sys::resource::{Resource::RLIMIT_MEMLOCK, getrlimit, setrlimit};
+    // The completion entries of each ring in the process.
+    let rings = || {
+        let files = fs::read_dir("/proc/self/fdinfo").unwrap();
+        let text = String::from_iter(files.flat_map(|file| fs::read_to_string(file?.path())));
+        let masks = text.lines().filter_map(|line| line.strip_prefix("CqMask:\t0x"));
+        Vec::from_iter(masks.map(|mask| usize::from_str_radix(mask, 16).unwrap() + 1))
+    };
+    let test = |builder: Builder| {
+        const CORES: usize = 16;
+        // Room for 16 of the smallest rings, and not for 16 of the largest.
+        // SAFETY: `sysconf` has no preconditions.
+        let limit =
+            CORES as u64 * (3 * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64 + 49_152);
+        if setrlimit(RLIMIT_MEMLOCK, limit, getrlimit(RLIMIT_MEMLOCK).unwrap().1).is_err() {
+            return skip("the hard limit on locked memory is too low");
+        }
+        let seen = Cores::new().count(CORES).runtime(builder).run(async |_| {
+            serve().await;
+            io::Result::Ok(rings())
+        });
+        let sizes = seen.unwrap().concat();
+        assert!(sizes.len() >= CORES && sizes.iter().all(|&size| size == sizes[0] && size < 4096));
+    };
+    in_own_process(|| with_io_uring(test));
+}

@@ -41,7 +41,8 @@ fn the_kernel_lists_the_requests_before_the_deadline_and_none_when_the_scope_ret
                 s.spawn("accept", listener.accept());
                 s.spawn("recv", client.recv(s.pool()));
                 s.spawn("send", client.send_all(vec![0; TOO_MUCH]));
-                while parked_in_the_kernel() != [ACCEPT, SEND, RECV] {
+                // The accept waits in epoll, where the kernel holds nothing for it.
+                while parked_in_the_kernel() != [SEND, RECV] {
                     yield_now().await?;
                 }
                 seen.set(true);

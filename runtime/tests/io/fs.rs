@@ -241,3 +241,84 @@ fn a_read_waits_for_room_in_its_pool() {
         Ok(limited.await?)
     });
 }
+
+#[test]
+fn concurrent_appends_are_whole_records() {
+    const RECORD: usize = (1 << 20) + 1;
+    with_real_pools(async |_| {
+        let dir = scratch();
+        let path = dir.join("log");
+        let opened = OpenOptions::new().append(true).create(true).open(&path).await?;
+        let files = &[opened, File::from_std(std::fs::File::options().append(true).open(&path)?)?];
+        let appending = scope("append").fail_fast(async |s| {
+            for writer in 0..8 {
+                s.spawn("writer", files[writer % 2].write_all_at(vec![writer as u8; RECORD], 0));
+            }
+            Ok(())
+        });
+        appending.await?;
+        let mut records = Vec::from_iter(std::fs::read(&path)?.chunks(RECORD).map(Vec::from));
+        records.sort();
+        assert!(records == Vec::from_iter((0..8).map(|writer| vec![writer; RECORD])), "torn");
+        Ok(())
+    });
+}
+
+#[test]
+fn an_open_waits_for_a_lease_to_be_given_up() {
+    in_own_process(|| {
+        // SAFETY: ignoring a signal runs no code. This one tells the holder to give the lease up.
+        unsafe { libc::signal(libc::SIGIO, libc::SIG_IGN) };
+        with_real_pools(async |_| {
+            let dir = scratch();
+            let path = dir.join("leased");
+            std::fs::write(&path, "")?;
+            let holder = std::fs::File::open(&path)?;
+            let fd = std::os::fd::AsRawFd::as_raw_fd(&holder);
+            // SAFETY: both commands take only integers.
+            let lease = |command| unsafe { libc::fcntl(fd, command, libc::F_RDLCK) };
+            if lease(libc::F_SETLEASE) != 0 {
+                skip("this file system has no leases");
+                return Ok(());
+            }
+            let opening = scope("open").fail_fast(async |s| {
+                s.spawn("open", File::create(&path));
+                wait_until(|| lease(libc::F_GETLEASE) == libc::F_UNLCK).await;
+                drop(holder);
+                Ok(())
+            });
+            Ok(opening.await?)
+        });
+    });
+}
+
+#[test]
+fn a_call_at_the_limit_on_threads_names_it_and_succeeds_once_there_is_room() {
+    use nix::sys::resource::{Resource::RLIMIT_NPROC, getrlimit, setrlimit};
+    let test = || {
+        let (soft, hard) = getrlimit(RLIMIT_NPROC).unwrap();
+        let file = File::from_std(std::fs::File::open("/dev/null").unwrap()).unwrap();
+        let sync = async || file.sync_all().await.unwrap_err();
+        with_real_backends(|builder| {
+            // In a child, which has no worker thread yet, of ours or of the kernel's.
+            let child = fork(|| {
+                // SAFETY: it takes only an integer. Root is exempt, so it becomes `nobody`.
+                unsafe { libc::setuid(65_534) };
+                run(&builder, async {
+                    setrlimit(RLIMIT_NPROC, 0, hard).unwrap();
+                    let error = sync().await;
+                    assert_eq!(error.kind(), ErrorKind::WouldBlock, "{error}");
+                    assert!(error.to_string().contains("ulimit -u"), "{error}");
+                    setrlimit(RLIMIT_NPROC, soft, hard).unwrap();
+                    assert_eq!(
+                        sync().await.raw_os_error(),
+                        Some(libc::EINVAL),
+                        "the device's answer"
+                    );
+                });
+            });
+            child.join();
+        });
+    };
+    in_own_process(test);
+}

@@ -1,6 +1,7 @@
 //! Files, pipes and readiness waits.
 
 mod address;
+mod closing;
 mod descriptor;
 mod fs;
 mod pipe;

@@ -122,3 +122,51 @@ fn a_pipe_without_a_reader_is_an_error_and_not_a_signal() {
     raise(Signal::SIGPIPE).unwrap();
     assert_eq!(SIGNALS.load(Ordering::Relaxed), 1, "only the one raised here is delivered");
 }
+
+#[test]
+fn a_fifo_waits_for_its_first_writer_and_ends_after_it() {
+    use std::os::unix::fs::OpenOptionsExt;
+    with_real_pools(async |pool| {
+        for message in ["", "hello"] {
+            let dir = scratch();
+            let path = dir.join("fifo");
+            nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU)?;
+            let fifo =
+                std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path)?;
+            let reader = PipeReader::from_fd(fifo.into())?;
+            let mut first = pin!(reader.recv(pool));
+            assert!(poll_once(first.as_mut()).await.is_pending());
+            sleep(SHORT).await?;
+            assert!(poll_once(first.as_mut()).await.is_pending());
+            std::fs::write(&path, message)?;
+            assert_eq!(first.await?.as_deref().unwrap_or_default(), message.as_bytes());
+            assert!(reader.recv(pool).await?.is_none());
+        }
+        // A redirected standard input, which never hangs up.
+        let null = PipeReader::from_fd(std::fs::File::open("/dev/null")?.into())?;
+        assert!(null.recv(pool).await?.is_none());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_duplicate_gets_its_mode_back_when_the_last_wrapper_is_dropped() {
+    use nix::fcntl::{F_GETFL, fcntl};
+    use std::os::fd::{AsFd, AsRawFd};
+    let flags = |fd: &dyn AsFd| fcntl(fd.as_fd(), F_GETFL).unwrap();
+    let wrap =
+        |fd: &dyn AsFd| PipeReader::from_fd(fd.as_fd().try_clone_to_owned().unwrap()).unwrap();
+    let (stdin, _writer) = io::pipe().unwrap();
+    // The same pipe as another open file, which its owner wants non-blocking.
+    let reopened = std::fs::File::open(format!("/proc/self/fd/{}", stdin.as_raw_fd())).unwrap();
+    socket2::SockRef::from(&reopened).set_nonblocking(true).unwrap();
+    let before = [flags(&stdin), flags(&reopened)];
+
+    let [first, second, other] = [wrap(&stdin), wrap(&stdin), wrap(&reopened)];
+    drop(first);
+    assert_eq!(flags(&stdin), before[0] | libc::O_NONBLOCK, "the second would block its core");
+    drop(second);
+    assert_eq!([flags(&stdin), flags(&reopened)], before);
+    drop(other);
+    assert_eq!([flags(&stdin), flags(&reopened)], before);
+}

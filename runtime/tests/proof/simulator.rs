@@ -247,7 +247,7 @@ fn closing_behaves_as_the_kernels() {
             assert_eq!(&*client.read_exact(pool, 6).await?, b"before");
             assert_eq!(kind(client.recv(pool).await), Some(ErrorKind::ConnectionReset));
             assert_eq!(kind(client.send_all("x").await), Some(ErrorKind::BrokenPipe));
-            assert_eq!(kind(client.shutdown(Shutdown::Write).await), Some(ErrorKind::NotConnected));
+            client.shutdown(Shutdown::Write).await?;
 
             let (client, _) = pair().await;
             assert!(client.recv(pool).await?.is_none());

@@ -4,6 +4,7 @@ mod blocking;
 mod channels;
 mod children;
 mod cores;
+mod fork;
 mod signals;
 
 use ringfence::{Builder, Cores, Report, ReportKind};

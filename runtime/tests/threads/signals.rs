@@ -50,3 +50,25 @@ fn a_waker_that_panics_costs_no_other_subscriber_its_signal() {
         assert_eq!(timeout(LONG, second.recv()).await.unwrap(), Signal::Hangup);
     });
 }
+
+#[test]
+fn unread_repeats_merge_and_no_kind_is_lost() {
+    use nix::sys::signal::{SIGCHLD, raise};
+    ringfence_testkit::in_own_process(|| {
+        on_real_backends(async || {
+            let [unread, witness] = [(); 2]
+                .map(|()| Signals::new([Signal::Child, Signal::User1, Signal::User2]).unwrap());
+            // Subscribers are served in order, so what the witness has read, the other has too.
+            for raised in [[SIGCHLD; 100].as_slice(), &[SIGUSR1]].concat() {
+                raise(raised).unwrap();
+                witness.recv().await.unwrap();
+            }
+            let next = async || timeout(LONG, unread.recv()).await.unwrap();
+            assert_eq!([next().await, next().await], [Signal::Child, Signal::User1]);
+            raise(SIGCHLD).unwrap();
+            raise(SIGUSR2).unwrap();
+            let last = [next().await, next().await];
+            assert!(last.contains(&Signal::Child) && last.contains(&Signal::User2), "{last:?}");
+        });
+    });
+}

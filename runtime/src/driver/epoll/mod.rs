@@ -12,6 +12,7 @@ use crate::memory::Arena;
 use calls::Outcome;
 use nix::sys::eventfd::EventFd;
 use readiness::{Place, Readiness};
+use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::time::Duration;
 use std::{io, mem};
@@ -27,7 +28,7 @@ pub(super) struct Epoll {
 }
 
 impl Epoll {
-    pub(super) fn new(arena: &Rc<Arena>, doorbell: &EventFd) -> io::Result<Epoll> {
+    pub(super) fn new(arena: &Rc<Arena>, doorbell: Option<&EventFd>) -> io::Result<Epoll> {
         Ok(Epoll {
             readiness: Readiness::new(doorbell)?,
             arena: arena.clone(),
@@ -35,6 +36,25 @@ impl Epoll {
             woken: Vec::new(),
             skipped_last_wait: false,
         })
+    }
+
+    /// The descriptor that is readable while [`collect`](Self::collect) would find something.
+    pub(super) fn raw(&self) -> RawFd {
+        self.readiness.raw()
+    }
+
+    /// Waits up to `timeout` for events, and tries the requests that they concern again.
+    #[inline]
+    pub(super) fn collect(
+        &mut self,
+        table: &mut Table,
+        timeout: Option<Duration>,
+    ) -> io::Result<()> {
+        let mut woken = mem::take(&mut self.woken);
+        self.readiness.wait(timeout, &mut woken)?;
+        woken.drain(..).for_each(|id| self.attempt(id, table));
+        self.woken = woken;
+        Ok(())
     }
 
     /// Ends a request, or parks it.
@@ -82,10 +102,6 @@ impl Backend for Epoll {
         if self.skipped_last_wait {
             return Ok(());
         }
-        let mut woken = mem::take(&mut self.woken);
-        self.readiness.wait(timeout, &mut woken)?;
-        woken.drain(..).for_each(|id| self.attempt(id, table));
-        self.woken = woken;
-        Ok(())
+        self.collect(table, timeout)
     }
 }

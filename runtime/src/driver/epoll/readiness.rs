@@ -4,6 +4,7 @@
 //! a direction counts as ready from an event until a call finds that it is not.
 
 use crate::driver::{Handle, OpId};
+use crate::fork::Process;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
@@ -57,6 +58,7 @@ struct Source {
 struct Registry {
     epoll: Epoll,
     sources: RefCell<Slab<Source>>,
+    process: Process,
 }
 
 /// A descriptor's registration, which its [`Handle`] drops before closing it or giving it away.
@@ -65,16 +67,29 @@ struct Registry {
 pub(crate) struct Watch {
     registry: Weak<Registry>,
     source: u32,
-    fd: RawFd,
+    /// `None` once the kernel no longer watches it.
+    fd: Option<RawFd>,
+}
+
+impl Watch {
+    /// Takes the descriptor out of epoll. Requests that wait for it stay, until they are cancelled.
+    pub(in crate::driver) fn stop(&mut self) {
+        // The child of a fork shares the epoll instance, and would remove its parent's descriptor.
+        let registry = self.registry.upgrade().filter(|registry| registry.process.is_current());
+        if let Some((registry, fd)) = registry.zip(self.fd.take()) {
+            let epoll = registry.epoll.0.as_raw_fd();
+            // SAFETY: removing takes no event. It cannot fail, since the descriptor is still open.
+            unsafe { libc::epoll_ctl(epoll, libc::EPOLL_CTL_DEL, fd, ptr::null_mut()) };
+        }
+    }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let Some(registry) = self.registry.upgrade() else { return };
-        let epoll = registry.epoll.0.as_raw_fd();
-        // SAFETY: removing takes no event. It cannot fail, since the descriptor is still open.
-        unsafe { libc::epoll_ctl(epoll, libc::EPOLL_CTL_DEL, self.fd, ptr::null_mut()) };
-        registry.sources.borrow_mut().remove(self.source as usize);
+        self.stop();
+        if let Some(registry) = self.registry.upgrade() {
+            registry.sources.borrow_mut().remove(self.source as usize);
+        }
     }
 }
 
@@ -84,13 +99,18 @@ pub(super) struct Readiness {
 }
 
 impl Readiness {
-    pub(super) fn new(doorbell: &EventFd) -> io::Result<Readiness> {
+    pub(super) fn new(doorbell: Option<&EventFd>) -> io::Result<Readiness> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         // Every write is an edge, so the eventfd is never read.
-        epoll
-            .add(doorbell, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, DOORBELL))?;
-        let registry = Rc::new(Registry { epoll, sources: RefCell::default() });
-        Ok(Readiness { registry, events: [EpollEvent::empty(); BATCH] })
+        let rings = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, DOORBELL);
+        doorbell.map(|doorbell| epoll.add(doorbell, rings)).transpose()?;
+        let registry = Registry { epoll, sources: RefCell::default(), process: Process::current() };
+        Ok(Readiness { registry: Rc::new(registry), events: [EpollEvent::empty(); BATCH] })
+    }
+
+    /// The epoll instance, which is readable while it has events.
+    pub(super) fn raw(&self) -> RawFd {
+        self.registry.epoll.0.as_raw_fd()
     }
 
     #[inline]
@@ -140,7 +160,7 @@ impl Readiness {
         self.registry.epoll.add(fd, EpollEvent::new(interest, source.into()))?;
         sources.insert(Source { sides: Default::default(), short_read_drains: is_tcp });
         let registry = Rc::downgrade(&self.registry);
-        handle.watch.replace(Some(Watch { registry, source, fd: handle.raw() }));
+        handle.watch.replace(Some(Watch { registry, source, fd: Some(handle.raw()) }));
         Ok(source)
     }
 

@@ -66,7 +66,7 @@ impl Driver {
             arena: arena.clone(),
             config: config.clone(),
             flights: BTreeMap::new(),
-            entries_left: config.submission_entries,
+            entries_left: config.queues.unwrap_or_default().submissions,
             buffers_left: 0,
             overflows: 0,
         };
@@ -131,7 +131,7 @@ impl Backend for Simulator {
 
     fn wait(&mut self, table: &mut Table, timeout: Option<Duration>) -> io::Result<()> {
         (self.entries_left, self.buffers_left) =
-            (self.config.submission_entries, self.config.buffers);
+            (self.config.queues.unwrap_or_default().submissions, self.config.buffers);
         let limit = timeout.map(|timeout| self.time.now().after(timeout));
         self.time.work();
         loop {

@@ -2,7 +2,7 @@
 
 use super::tcp::{Errno, Network, SocketId};
 use socket2::{Domain, SockAddr, Type};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::Shutdown;
 use std::rc::Rc;
@@ -11,11 +11,12 @@ use std::rc::Rc;
 pub(in crate::driver) struct Socket {
     network: Rc<RefCell<Network>>,
     id: SocketId,
+    is_open: Cell<bool>,
 }
 
 impl Socket {
     pub(super) fn new(network: &Rc<RefCell<Network>>, id: SocketId) -> Socket {
-        Socket { network: network.clone(), id }
+        Socket { network: network.clone(), id, is_open: Cell::new(true) }
     }
 
     pub(super) fn open(
@@ -32,7 +33,7 @@ impl Socket {
 
     /// Its id, if it belongs to `network`.
     pub(super) fn id_in(&self, network: &Rc<RefCell<Network>>) -> Option<SocketId> {
-        Rc::ptr_eq(&self.network, network).then_some(self.id)
+        (self.is_open.get() && Rc::ptr_eq(&self.network, network)).then_some(self.id)
     }
 
     fn call<T>(&self, call: impl FnOnce(&mut Network) -> Result<T, Errno>) -> io::Result<T> {
@@ -59,6 +60,12 @@ impl Socket {
         self.network.borrow_mut().abort(self.id);
     }
 
+    pub(in crate::driver) fn close(&self) {
+        if self.is_open.replace(false) {
+            self.network.borrow_mut().close(self.id);
+        }
+    }
+
     pub(in crate::driver) fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         self.call(|network| network.shutdown(self.id, how))
     }
@@ -66,6 +73,6 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        self.network.borrow_mut().close(self.id);
+        self.close();
     }
 }

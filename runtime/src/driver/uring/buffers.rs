@@ -17,6 +17,11 @@ const LEAST_STOCK: usize = 16;
 /// Refills between two looks at whether the stock is more than the load needs.
 const REVIEW_PERIOD: u32 = 4096;
 
+pub(super) fn page_size() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// The kernel uses buffers in rotation, so a large stock is a large cache footprint. The stock
 /// therefore doubles when it runs out, and halves when three quarters of it go unused.
 pub(super) struct BufferRing {
@@ -42,9 +47,7 @@ impl BufferRing {
         most: usize,
     ) -> io::Result<BufferRing> {
         let count = most.next_power_of_two();
-        // SAFETY: `sysconf` has no preconditions.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let layout = Layout::from_size_align(count * size_of::<BufRingEntry>(), page);
+        let layout = Layout::from_size_align(count * size_of::<BufRingEntry>(), page_size());
         let layout = layout.map_err(io::Error::other)?.pad_to_align();
         // SAFETY: the layout is at least one page.
         let entries = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })

@@ -3,13 +3,12 @@
 use super::buffers::GROUP;
 use super::setup::Features;
 use crate::driver::table::Table;
-use crate::driver::{FileCall, Handle, OpId, Payload, Request};
+use crate::driver::{FileCall, OpId, Payload, Request};
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
-use socket2::{SockAddr, SockAddrStorage};
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::{mem, ptr};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::ptr;
 
 /// A multishot receive ends after this many bytes, so one sender cannot take a core's buffers.
 const MULTISHOT_CAP: u32 = 64 * 1024;
@@ -26,12 +25,7 @@ fn clamp(len: usize) -> u32 {
 #[inline(always)]
 pub(super) fn prepare(request: &mut Request, features: &Features) -> squeue::Entry {
     match request {
-        // Single-shot, because a multishot accept has no back-pressure.
-        Request::Accept { socket, peer } => {
-            opcode::Accept::new(Fd(socket.raw()), (&raw mut peer.storage).cast(), &raw mut peer.len)
-                .flags(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
-                .build()
-        }
+        Request::Accept { .. } => unreachable!("an accept waits in epoll"),
         Request::Connect { socket, address } => {
             opcode::Connect::new(Fd(socket.raw()), address.as_ptr().cast(), address.len()).build()
         }
@@ -98,13 +92,6 @@ fn prepare_file(call: &mut FileCall) -> squeue::Entry {
 #[inline]
 pub(super) unsafe fn finish(id: OpId, result: i32, table: &mut Table) {
     match table.request(id) {
-        Request::Accept { peer, .. } if result >= 0 => {
-            let storage = mem::replace(&mut peer.storage, SockAddrStorage::zeroed());
-            // SAFETY: a successful accept returns a new descriptor, and fills in the address.
-            let (fd, address) =
-                unsafe { (OwnedFd::from_raw_fd(result), SockAddr::new(storage, peer.len)) };
-            peer.accepted = Some((Handle::new(fd), address));
-        }
         Request::Recv { private, .. } if result > 0 => {
             if let Some(mut block) = private.take() {
                 // SAFETY: the kernel wrote `result` bytes to the block's spare room.

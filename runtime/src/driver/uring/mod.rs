@@ -1,12 +1,16 @@
 //! The io_uring backend: one deferred ring a core, entered once a turn.
+//!
+//! Requests that [wait in epoll](Request::waits_in_epoll) go to an epoll backend, which the ring polls.
 
 mod buffers;
 mod entries;
+mod files;
 mod refusal;
 mod setup;
 
+use super::epoll::Epoll;
 use super::table::Table;
-use super::{Backend, Config, OpId};
+use super::{Backend, Config, OpId, Request};
 use crate::memory::Arena;
 use buffers::BufferRing;
 use io_uring::types::{Fd, SubmitArgs, Timespec};
@@ -22,9 +26,21 @@ use std::{io, mem};
 /// The `user_data` of entries that are not requests.
 const DOORBELL: u64 = u64::MAX;
 const CANCEL: u64 = u64::MAX - 1;
+const EPOLL: u64 = u64::MAX - 2;
 
 /// Keeps far-off deadlines within what the kernel's time arithmetic holds.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The ring's poll of the epoll instance.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum EpollWatch {
+    /// No request has gone to epoll yet.
+    Unneeded,
+    Unarmed,
+    Armed,
+    /// The instance has events.
+    Fired,
+}
 
 pub(super) struct Uring {
     // Declared before `buffers`, so that it closes first.
@@ -33,6 +49,9 @@ pub(super) struct Uring {
     features: Features,
     doorbell: Arc<EventFd>,
     doorbell_armed: bool,
+    epoll: Epoll,
+    epoll_watch: EpollWatch,
+    half_ended: files::HalfEnded,
     /// The last enter brought completions. It runs only so much deferred work at a time, and the
     /// ring's flag does not tell of what it left.
     may_have_more: bool,
@@ -59,6 +78,9 @@ impl Uring {
             features,
             doorbell,
             doorbell_armed: false,
+            epoll: Epoll::new(arena, None)?,
+            epoll_watch: EpollWatch::Unneeded,
+            half_ended: files::HalfEnded::default(),
             may_have_more: false,
             cancels: 0,
             overflows: 0,
@@ -83,6 +105,32 @@ impl Uring {
             opcode::PollAdd::new(Fd(self.doorbell.as_raw_fd()), libc::POLLIN as u32).multi(true);
         // SAFETY: a poll points to nothing.
         self.doorbell_armed = unsafe { self.push(&poll.build().user_data(DOORBELL)) };
+    }
+
+    /// Single-shot, so that events which one look at the instance left behind fire it again.
+    fn arm_epoll_watch(&mut self) {
+        let poll = opcode::PollAdd::new(Fd(self.epoll.raw()), libc::POLLIN as u32);
+        // SAFETY: a poll points to nothing.
+        if unsafe { self.push(&poll.build().user_data(EPOLL)) } {
+            self.epoll_watch = EpollWatch::Armed;
+        }
+    }
+
+    #[inline(never)]
+    fn start_in_epoll(&mut self, id: OpId, table: &mut Table) -> bool {
+        if self.epoll_watch == EpollWatch::Unneeded {
+            self.epoll_watch = EpollWatch::Unarmed;
+        }
+        self.epoll.start(id, table)
+    }
+
+    #[inline(never)]
+    fn start_on_file(&mut self, id: OpId, request: &mut Request) -> bool {
+        let pair = files::linked(id, entries::prepare(request, &self.features));
+        // SAFETY: as in `start`. The follower points to nothing.
+        let pushed = unsafe { self.ring.submission().push_multiple(&pair) }.is_ok();
+        self.overflows += u64::from(!pushed);
+        pushed
     }
 
     fn enter(&mut self, timeout: Option<Duration>) -> io::Result<()> {
@@ -125,6 +173,17 @@ impl Uring {
                     self.doorbell_armed = cqueue::more(flags);
                     continue;
                 }
+                EPOLL => {
+                    self.epoll_watch = EpollWatch::Fired;
+                    continue;
+                }
+                bits if files::is_linked(bits) => {
+                    if let Some((id, result)) = self.half_ended.complete(bits, result) {
+                        // SAFETY: `result` is the kernel's final answer to this request.
+                        unsafe { entries::finish(id, result, table) };
+                    }
+                    continue;
+                }
                 bits => OpId::from_bits(bits),
             };
             if let Some(buffer) = cqueue::buffer_select(flags) {
@@ -149,23 +208,35 @@ impl Uring {
 impl Backend for Uring {
     #[inline]
     fn start(&mut self, id: OpId, table: &mut Table) -> bool {
-        let entry = entries::prepare(table.request(id), &self.features).user_data(id.to_bits());
+        let entry = match table.request(id) {
+            request if request.waits_in_epoll() => return self.start_in_epoll(id, table),
+            request @ Request::File(_) => return self.start_on_file(id, request),
+            request => entries::prepare(request, &self.features).user_data(id.to_bits()),
+        };
         // SAFETY: the entry points only into the request's heap parts and at its descriptor, which
         // the table holds until the final completion (rules 1 to 3).
         unsafe { self.push(&entry) }
     }
 
-    fn cancel(&mut self, id: OpId, _: &mut Table) -> bool {
+    fn cancel(&mut self, id: OpId, table: &mut Table) -> bool {
+        let target = match table.request(id) {
+            request if request.waits_in_epoll() => return self.epoll.cancel(id, table),
+            Request::File(_) => files::user_data(id),
+            _ => id.to_bits(),
+        };
         self.cancels += 1;
         // SAFETY: a cancel points to nothing.
-        unsafe { self.push(&opcode::AsyncCancel::new(id.to_bits()).build().user_data(CANCEL)) }
+        unsafe { self.push(&opcode::AsyncCancel::new(target).build().user_data(CANCEL)) }
     }
 
     fn wait(&mut self, table: &mut Table, mut timeout: Option<Duration>) -> io::Result<()> {
         if !self.doorbell_armed {
             self.arm_doorbell();
         }
-        if !self.doorbell_armed {
+        if self.epoll_watch == EpollWatch::Unarmed {
+            self.arm_epoll_watch();
+        }
+        if !self.doorbell_armed || self.epoll_watch == EpollWatch::Unarmed {
             timeout = Some(Duration::ZERO);
         }
         let queue = self.ring.submission();
@@ -178,6 +249,10 @@ impl Backend for Uring {
             self.enter(timeout)?;
         }
         self.reap(table);
+        if self.epoll_watch == EpollWatch::Fired {
+            self.epoll_watch = EpollWatch::Unarmed;
+            self.epoll.collect(table, Some(Duration::ZERO))?;
+        }
         Ok(())
     }
 

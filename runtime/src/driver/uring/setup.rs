@@ -1,27 +1,61 @@
 //! Creating a ring, and finding out what its kernel can do.
 
 use super::buffers;
-use crate::driver::Config;
+use crate::driver::{Config, Queues};
 use io_uring::types::Fd;
 use io_uring::{IoUring, opcode};
+use nix::sys::resource::{Resource, getrlimit};
 use std::time::Duration;
-use std::{io, thread};
+use std::{io, iter, thread};
 
 /// Creates a ring whose completions run only when this thread asks for them.
 pub(super) fn ring(config: &Config) -> io::Result<IoUring> {
-    let build = |submissions, completions| {
+    let build = |Queues { submissions, completions }| {
         let mut builder = IoUring::builder();
         builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
-        builder.setup_cqsize(completions).build(submissions)
+        // A call on a file takes two entries.
+        builder.setup_cqsize(completions.max(2)).build(submissions.max(2))
     };
-    let (mut submissions, mut completions) = (config.submission_entries, config.completion_entries);
-    let mut ring = patiently(|| build(submissions, completions));
-    while lacks_memory(&ring) && completions > 256 {
-        completions /= 2;
-        submissions = submissions.min(completions / 4);
-        ring = build(submissions, completions);
+    let largest = config.queues.unwrap_or_else(|| {
+        let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(u64::MAX, |(soft, _)| soft);
+        fitting(limit as usize / config.runtimes, config.buffers, buffers::page_size())
+    });
+    let mut ring = patiently(|| build(largest));
+    for smaller in shrinking(largest).skip(1) {
+        if lacks_memory(&ring) {
+            ring = build(smaller);
+        }
     }
     ring
+}
+
+/// `largest`, and then ever smaller queues that are still worth having.
+fn shrinking(largest: Queues) -> impl Iterator<Item = Queues> {
+    iter::successors(Some(largest), |larger| {
+        let completions = (larger.completions > 256).then_some(larger.completions / 2)?;
+        Some(Queues { submissions: larger.submissions.min(completions / 4), completions })
+    })
+}
+
+/// The default queues for a runtime whose share of `RLIMIT_MEMLOCK` is `share` bytes. If each took
+/// all that it could get, the last to start would get nothing.
+fn fitting(share: usize, buffers: usize, page: usize) -> Queues {
+    let locked = |queues: Queues| {
+        let (submissions, completions) = (queues.submissions as usize, queues.completions as usize);
+        // The completions with the ring's header and index, the submissions, and the buffer ring.
+        let regions = [
+            completions * 16 + submissions * 4 + 512,
+            submissions * 64,
+            buffers.next_power_of_two() * 16,
+        ];
+        regions.iter().map(|bytes| bytes.next_multiple_of(page)).sum::<usize>()
+    };
+    let sizes = || shrinking(Queues::default());
+    let least = sizes().map(locked).min().expect("there is a first size");
+    // A quarter is left for the user's other processes, where it can be spared.
+    let budget = least.max(share - share / 4).min(share);
+    // If nothing fits, only a kernel that does not count rings will run them, at any size.
+    sizes().find(|&queues| locked(queues) <= budget).unwrap_or_default()
 }
 
 /// Repeats a call that lacks memory, for a moment. Some kernels count rings against
@@ -69,5 +103,19 @@ impl Features {
             capped_multishot: answer == -libc::EBADF,
             no_iowait: ring.params().is_feature_no_iowait(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_queues_of_all_cores_fit_eight_mebibytes_together() {
+        let completions =
+            |cores: usize, page| super::fitting((8 << 20) / cores, 256, page).completions;
+        // With pages of 4 KiB a core takes 88, 56, 40, 24 or 16 KiB.
+        let small_pages = [1, 64, 96, 128, 256, 512].map(|cores| completions(cores, 4096));
+        assert_eq!(small_pages, [4096, 4096, 2048, 1024, 512, 256]);
+        // With pages of 64 KiB it takes 256 KiB, or 192 KiB at any smaller size.
+        assert_eq!([24, 32, 42].map(|cores| completions(cores, 65_536)), [4096, 2048, 2048]);
     }
 }

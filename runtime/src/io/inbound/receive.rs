@@ -46,7 +46,10 @@ enum Waiting<'a> {
 
 impl<'a> Waiting<'a> {
     #[cold]
-    fn for_room(share: Rc<Share>) -> Self {
+    fn for_room(socket: &Shared, share: Rc<Share>) -> Self {
+        // A receive that stands by would go on reading for a full pool, and outlast this call if
+        // it were cancelled. Taking hold of it and letting go stops it, under the caller's node.
+        drop(socket.inbound.op.get().and_then(|op| Op::resume(socket.core(), op, Notify::NOBODY)));
         Waiting::Otherwise(Box::pin(async move { cancellable("pool", share.room(1)).await }))
     }
 
@@ -99,7 +102,7 @@ impl<'a, I: Intake> Receive<'a, I> {
     #[inline(always)]
     fn begin_wait(&mut self, cx: &Context<'_>) {
         self.waiting = match self.intake.pool().filter(|pool| !pool.share.has_room(1)) {
-            Some(full) => Waiting::for_room(full.share.clone()),
+            Some(full) => Waiting::for_room(self.socket, full.share.clone()),
             None => match self.socket.hold_inbound(cx, |socket| self.intake.request(socket)) {
                 Ok(op) => Waiting::ForKernel(op),
                 Err(other) => Waiting::behind(self.socket, other),
@@ -144,6 +147,7 @@ impl Shared {
 
     #[inline(never)]
     fn arm(self: &Rc<Self>, notify: Notify, request: Request) -> Op {
+        self.accepting.set(matches!(request, Request::Accept { .. }));
         let op = Op::start(self.core(), notify, self.clone(), || request);
         self.inbound.op.set(Some(op.node()));
         op

@@ -1,0 +1,47 @@
+//! Ending a call on a file only when the kernel has let go of the file.
+//!
+//! A worker thread posts a call's completion first, and drops its hold on the file afterwards. A
+//! file that is closed in between stays open: it keeps its locks, and cannot be run (`ETXTBSY`).
+//! A linked entry starts only once that hold has been dropped, so each call is followed by a no-op.
+
+use crate::driver::OpId;
+use io_uring::{opcode, squeue};
+use std::collections::HashMap;
+
+/// Marks in `user_data`, above every key of the table.
+const CALL: u64 = 1 << 31;
+const FOLLOWER: u64 = 1 << 30;
+
+/// The `user_data` of a call on a file.
+pub(super) fn user_data(id: OpId) -> u64 {
+    id.to_bits() | CALL
+}
+
+/// A call and its follower, which must be queued together.
+pub(super) fn linked(id: OpId, call: squeue::Entry) -> [squeue::Entry; 2] {
+    // A hard link, because a plain one is broken by an error or a short count.
+    let call = call.flags(squeue::Flags::IO_HARDLINK).user_data(user_data(id));
+    [call, opcode::Nop::new().build().user_data(id.to_bits() | FOLLOWER)]
+}
+
+#[inline(always)]
+pub(super) fn is_linked(user_data: u64) -> bool {
+    user_data & (CALL | FOLLOWER) != 0
+}
+
+/// The calls for which one of the two completions has come, with its result.
+#[derive(Default)]
+pub(super) struct HalfEnded(HashMap<OpId, i32>);
+
+impl HalfEnded {
+    /// Takes in a completion. At the second of a pair, it returns the call and the call's result.
+    /// They come in either order if submission stopped between the two.
+    pub(super) fn complete(&mut self, user_data: u64, result: i32) -> Option<(OpId, i32)> {
+        let id = OpId::from_bits(user_data & !(CALL | FOLLOWER));
+        let Some(first) = self.0.remove(&id) else {
+            self.0.insert(id, result);
+            return None;
+        };
+        Some((id, if user_data & CALL != 0 { result } else { first }))
+    }
+}
