@@ -82,6 +82,13 @@ impl PollStream {
         self
     }
 
+    /// Ties it to another scope, even if its own has been cancelled. No received byte is lost. A
+    /// write that has yet to go out stays with the old scope.
+    pub fn move_to(&mut self, scope: &Spawner) {
+        (self.reader, self.writer.detour) = Default::default();
+        self.scope = scope.clone();
+    }
+
     /// Waits for bytes, and shows some until they are [consumed](Self::consume). They are empty
     /// once the peer has finished sending.
     #[inline]

@@ -187,6 +187,26 @@ fn the_send_timeout_and_the_linger_spare_a_slow_reader() {
 }
 
 #[test]
+fn a_stream_that_moves_out_of_a_cancelled_scope_works_again() {
+    on_every_backend(async || {
+        let (client, server) = pair().await;
+        let mut stream = None;
+        let first = scope("first").timeout(SHORT * 10).fail_fast(async |s| {
+            read(stream.insert(PollStream::new(server.into(), &s.spawner()))).await
+        });
+        first.await.unwrap_err();
+        let second = scope("second").fail_fast(async |s| {
+            let mut stream = stream.unwrap();
+            stream.move_to(&s.spawner());
+            write(&mut stream, b"?").await?;
+            client.send_all(client.read_exact(s.pool(), 1).await?).await?;
+            read(&mut stream).await
+        });
+        assert_eq!(second.await.unwrap(), b"?");
+    });
+}
+
+#[test]
 fn a_stream_that_outlives_its_scope_has_no_operation_and_fails() {
     on_every_backend(async || {
         let (_client, server) = pair().await;
