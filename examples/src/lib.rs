@@ -44,8 +44,9 @@ pub struct ServerFlags {
     pub idle_timeout: Duration,
 
     /// The most connections that are served at once, on all cores together; more wait
-    #[arg(long, value_name = "N", default_value = "100000", allow_hyphen_values = true)]
-    pub max_connections: NonZeroUsize,
+    /// [default: 100000, or as many as there are descriptors for]
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    pub max_connections: Option<NonZeroUsize>,
 
     /// How long open connections may go on after SIGTERM or SIGINT; a second signal ends it
     #[arg(long, value_name = "TIME", default_value = "10s")]
@@ -62,6 +63,11 @@ impl ServerFlags {
     /// flag is bad it exits with 2 before all that. Once every core listens, the server prints its
     /// address and then the driver.
     pub fn start(&self) -> io::Result<Server> {
+        self.start_with_upstreams(0)
+    }
+
+    /// Like [`start`](Self::start), for a server that opens this many connections for each client.
+    pub fn start_with_upstreams(&self, upstreams: usize) -> io::Result<Server> {
         let observer = self.admin.map(|_| admin::observer());
         let cores = self.cores(observer.as_ref());
         log_to_stderr();
@@ -70,9 +76,10 @@ impl ServerFlags {
         }
         let port = TcpOptions::new().nodelay(true).bind_shared(self.listen);
         let port = port.map_err(|error| cannot_listen("--listen", self.listen, &error))?;
+        let fitting = || Server::capacity(1 + upstreams).min(100_000);
         let mut server = Server::new(port)
             .cores(cores)
-            .max_connections(self.max_connections.get())
+            .max_connections(self.max_connections.map_or_else(fitting, NonZeroUsize::get))
             .grace(self.grace)
             .stop_on_signals()?;
         let (addr, mut admin_line) = (server.local_addr(), String::new());

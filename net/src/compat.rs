@@ -54,6 +54,12 @@ impl Adapter {
         Adapter { waits_at_flush: false, ..self }
     }
 
+    /// As [`PollStream::move_to`].
+    #[cfg(feature = "hyper")]
+    pub(crate) fn move_to(&mut self, scope: &Spawner) {
+        self.stream.move_to(scope);
+    }
+
     /// Gives `copy` at most `room` bytes, and returns how many that was.
     #[inline]
     fn poll_copy(

@@ -6,10 +6,10 @@ use axum::routing::get;
 use axum::{Json, Router};
 use clap::Parser;
 use clap::error::ErrorKind;
-use ringfence::{Local, ScopeError, scope};
+use ringfence::{Local, ScopeError, core_count, scope};
 use ringfence_examples::{ServerFlags, duration, finish};
 use ringfence_net::http::{Client, ClientBuilder, HttpServer};
-use ringfence_net::{Stopped, tls};
+use ringfence_net::{Server, Stopped, tls};
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
@@ -20,10 +20,15 @@ use std::time::Duration;
 /// The longest body that an upstream may send.
 const BODY_LIMIT: usize = 1 << 20;
 
+/// The most requests that one core has in progress to one upstream.
+const MAX_REQUESTS: usize = 256;
+
 /// An HTTP gateway. GET /page fetches every upstream at once, and answers with a JSON object from
 /// each name to its body. GET /hello is a fixed reply.
 #[derive(Parser)]
 #[command(name = "gateway")]
+// An HTTP/2 client may read megabytes before it says so.
+#[command(mut_arg("idle_timeout", |timeout| timeout.default_value("60s")))]
 struct Flags {
     /// A part of the page, which must answer 2xx with up to 1 MiB of UTF-8; repeat for more
     #[arg(long = "upstream", value_name = "NAME=URL", value_parser = upstream)]
@@ -42,9 +47,9 @@ struct Flags {
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 
-    /// The PEM file with the certificates to trust for https upstreams
-    #[arg(long, value_name = "FILE", default_value = "/etc/ssl/certs/ca-certificates.crt")]
-    upstream_roots: PathBuf,
+    /// The PEM file with the certificates to trust for https upstreams [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    upstream_roots: Option<PathBuf>,
 
     #[command(flatten)]
     server: ServerFlags,
@@ -75,7 +80,12 @@ fn serve(flags: &Flags) -> io::Result<Stopped> {
     if let (Some(cert), Some(key)) = (&flags.tls_cert, &flags.tls_key) {
         http = http.tls(tls::server_config(cert, key)?);
     }
-    http.serve(flags.server.start()?, |service| {
+    let server = flags.server.start_with_upstreams(flags.upstreams.len())?;
+    // The cores' pools together must not use up the descriptors that are left for them.
+    let for_each_upstream = Server::capacity(1 + flags.upstreams.len());
+    http.serve(server, |service| {
+        let share = for_each_upstream / core_count().unwrap_or(1);
+        let client = client.clone().max_requests(share.clamp(1, MAX_REQUESTS));
         let gateway = Gateway { client: client.build(service), upstreams: flags.upstreams.clone() };
         Ok(Router::new()
             .route("/page", get(page))
@@ -124,7 +134,9 @@ fn client(flags: &Flags) -> io::Result<ClientBuilder> {
     let none = Duration::MAX;
     let mut client = Client::builder().connect_timeout(none).pool_timeout(none).read_timeout(none);
     if flags.upstreams.iter().any(|upstream| upstream.url.scheme_str() == Some("https")) {
-        client = client.tls(tls::client_config(&flags.upstream_roots)?);
+        client = client.tls(
+            flags.upstream_roots.as_ref().map_or_else(tls::system_config, tls::client_config)?,
+        );
     }
     for (index, Upstream { name, url }) in flags.upstreams.iter().enumerate() {
         let why = match client.check(url) {

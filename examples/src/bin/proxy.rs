@@ -41,7 +41,7 @@ fn serve(flags: &Flags) -> io::Result<Stopped> {
         }
         result
     };
-    flags.server.start()?.serve(async |client, connection| {
+    flags.server.start_with_upstreams(1)?.serve(async |client, connection| {
         let pool = connection.pool();
         // If nothing is relayed, the client must not take that for an empty answer.
         client.as_ref().reset_on_drop();

@@ -1,5 +1,6 @@
 use crate::process::*;
 use ringfence_testkit::patterned;
+use socket2::{Domain, Socket, Type};
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::time::{Duration, Instant};
@@ -18,6 +19,26 @@ fn a_large_stream_comes_back_whole() {
             (&client).read_to_end(&mut got).unwrap();
         });
         assert!(got == sent);
+    });
+}
+
+#[test]
+fn a_peer_that_reads_slowly_is_not_idle() {
+    const SIZE: usize = 600_000;
+    on_each_driver(|driver| {
+        let echo = Process::start(ECHO, driver, "--idle-timeout 1500ms");
+        let client = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        client.set_recv_buffer_size(8_192).unwrap();
+        client.connect(&echo.addr.into()).unwrap();
+        let client = patient(client.into());
+        thread::scope(|threads| {
+            threads.spawn(|| (&client).write_all(&[0; SIZE]).unwrap());
+            for _ in 0..100 {
+                (&client).read_exact(&mut [0; SIZE / 100]).unwrap();
+                thread::sleep(Duration::from_millis(30));
+            }
+        });
+        assert_echoes(&client);
     });
 }
 
@@ -72,7 +93,7 @@ fn a_connection_past_the_limit_waits_its_turn() {
 #[test]
 fn with_no_descriptor_left_it_neither_spins_nor_exits_and_accepting_resumes() {
     on_each_driver(|driver| {
-        let flags = format!("--no-pin --cores 2 {PATIENT}");
+        let flags = format!("--no-pin --cores 2 --max-connections 1000 {PATIENT}");
         let mut echo = Process::start_after("ulimit -n 64; exec", ECHO, driver, &flags);
         let clients = Vec::from_iter((0..200).map(|_| echo.connect()));
         echo.await_log("accepting is paused");

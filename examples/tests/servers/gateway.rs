@@ -1,6 +1,6 @@
 //! The gateway between programs that we did not write: curl, h2load and wrk in front, nginx behind.
 
-use crate::process::{PATIENT, Process, assert_closed, eventually, on_each_driver, patient};
+use crate::process::{PATIENT, PROXY, Process, assert_closed, eventually, on_each_driver, patient};
 use nix::sys::signal::Signal;
 use ringfence_testkit::{ANY_PORT, Scratch, scratch, skip};
 use socket2::{Domain, Socket, Type};
@@ -245,4 +245,24 @@ fn a_bad_url_or_certificate_is_an_error_before_it_listens() {
         assert!(!output.status.success() && output.stdout.is_empty(), "{flags}");
         assert!(error.contains(why), "{flags}: {error}");
     }
+}
+
+#[test]
+fn with_more_clients_than_descriptors_the_excess_waits_and_all_are_served() {
+    if !have(&["h2load", "nginx", "openssl"]) {
+        return;
+    }
+    let nginx = Nginx::start();
+    on_each_driver(|driver| {
+        let limited = |binary, flags: String| {
+            let flags = format!("--no-pin --cores 2 {PATIENT} {flags}");
+            Process::start_after("ulimit -n 128; exec", binary, driver, &flags)
+        };
+        let gateway = limited(GATEWAY, format!("--timeout 1h {}", nginx.page()));
+        let proxy = limited(PROXY, format!("--upstream {}", nginx.plain));
+        for url in [format!("{}/page", gateway.addr), format!("{}/a", proxy.addr)] {
+            let report = run(&format!("h2load --h1 -n 600 -c 200 http://{url}"));
+            assert!(report.contains("600 succeeded") && report.contains("600 2xx"), "{report}");
+        }
+    });
 }

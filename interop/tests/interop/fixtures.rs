@@ -53,6 +53,14 @@ impl Protocol {
         [Self::Http1, Self::Http2, Self::TlsHttp1, Self::TlsHttp2];
     pub(crate) const PLAIN: [Protocol; 2] = [Self::Http1, Self::Http2];
 
+    pub(crate) fn is_http2(self) -> bool {
+        matches!(self, Self::Http2 | Self::TlsHttp2)
+    }
+
+    pub(crate) fn is_tls(self) -> bool {
+        matches!(self, Self::TlsHttp1 | Self::TlsHttp2)
+    }
+
     pub(crate) fn client(self) -> ClientBuilder {
         let client = Client::builder().connect_timeout(LONG).pool_timeout(LONG).read_timeout(LONG);
         let mut config = TLS.1.clone();

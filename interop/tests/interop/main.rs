@@ -2,9 +2,14 @@
 
 mod adapters;
 mod client;
+mod departure;
 mod fixtures;
+mod malformed;
 mod protocols;
+mod raw;
 mod server;
+mod slow;
+mod stopping;
 
 use ringfence_testkit::assert_travels;
 

@@ -158,8 +158,14 @@ fn a_client_that_leaves_cancels_the_backend_reads_and_not_the_job() {
 fn a_connection_that_brings_no_request_is_closed() {
     let preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
     let settings = &format!("{preface}\0\0\0\x04\0\0\0\0\0");
-    let starts =
-        ["", "PRI * HT", "GET / HTTP/1.1\r\nHo", "GET / HTTP/1.1\r\n\r\n", preface, settings];
+    let starts = [
+        "",
+        "PRI * HT",
+        "GET / HTTP/1.1\r\nHo",
+        "GET / HTTP/1.1\r\nhost: a\r\n\r\n",
+        preface,
+        settings,
+    ];
     on_every_backend(async || {
         let cases = starts.iter().map(|start| (Protocol::Http1, *start));
         for (protocol, start) in
@@ -182,8 +188,9 @@ fn a_head_may_take_64_kibibytes_and_not_a_byte_more() {
     on_every_backend(async || {
         in_service(async |scope| {
             let server = Protocol::Http1.serve(scope, Router::new().route("/", get(())));
-            let head =
-                |len: usize| format!("GET / HTTP/1.1\r\nx: {}\r\n\r\n", "x".repeat(len - 23));
+            let head = |len: usize| {
+                format!("GET / HTTP/1.1\r\nhost: a\r\nx: {}\r\n\r\n", "x".repeat(len - 32))
+            };
             // What came before a head decides how much of it hyper reads at once.
             for before in [100, 5_000, 40_000] {
                 for (len, status) in [(64 << 10, "200"), ((64 << 10) + 1, "431")] {
@@ -260,7 +267,7 @@ fn a_client_that_never_reads_is_closed() {
             let server =
                 Protocol::Http1.serve_with(scope, HttpServer::new().send_timeout(SHORT), router);
             let client = TcpStream::connect(server.addr).await.unwrap();
-            client.send_all("GET / HTTP/1.1\r\n\r\n").await.unwrap();
+            client.send_all("GET / HTTP/1.1\r\nhost: a\r\n\r\n").await.unwrap();
             until(|| server.closed.get() == 1).await;
         })
         .await;
@@ -386,7 +393,10 @@ fn a_last_response_arrives_whole_though_the_client_sends_more() {
             served
         };
         let asking = async {
-            client.send_all("GET / HTTP/1.1\r\nconnection: close\r\n\r\n").await.unwrap();
+            client
+                .send_all("GET / HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n")
+                .await
+                .unwrap();
             until(|| watcher.send_backlog() > Some(0)).await;
             drop(watcher);
             // Time for a server that does not wait to have closed.
@@ -410,7 +420,7 @@ fn a_last_response_arrives_whole_though_the_client_sends_more() {
 }
 
 #[test]
-fn a_panic_ends_its_own_request_alone() {
+fn a_panic_is_a_500_for_its_own_request_alone() {
     on_every_backend(async || {
         for protocol in Protocol::PLAIN {
             in_service(async |scope| {
@@ -418,9 +428,11 @@ fn a_panic_ends_its_own_request_alone() {
                 let flaky = async move || assert!(calls.replace(1) == 1, "the first call panics");
                 let server = protocol.serve(scope, Router::new().route("/", get(flaky)));
                 let client = protocol.client().build(scope);
-                client.get(server.uri("/")).await.unwrap_err();
+                let reply = client.get(server.uri("/")).await.unwrap();
+                assert_eq!(reply.status(), 500);
+                assert_eq!(text(reply).await, "the service failed");
                 assert_eq!(client.get(server.uri("/")).await.unwrap().status(), 200);
-                assert_eq!(server.accepted.get() == 1, protocol == Protocol::Http2);
+                assert_eq!(server.accepted.get(), 1);
             })
             .await;
         }

@@ -6,9 +6,7 @@ mod deadline;
 mod trace;
 
 mod dormant;
-mod linger;
 mod rt;
-mod transport;
 
 mod client;
 mod server;
@@ -23,7 +21,6 @@ pub use server::{HttpServer, HttpService};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::Poll;
-use std::time::Duration;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -35,11 +32,6 @@ async fn unless<F: Future>(mut work: Pin<&mut F>, other: impl Future) -> Option<
         Poll::Pending => other.as_mut().poll(cx).map(|_| None),
     })
     .await
-}
-
-/// hyper adds a limit to the time without checking, so "none" has to be a century.
-fn for_hyper(limit: Duration) -> Duration {
-    limit.min(Duration::from_hours(100 * 365 * 24))
 }
 
 #[cfg(feature = "tls")]

@@ -2,8 +2,6 @@
 
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use ringfence::observe::{TraceContext, TraceId, trace_context};
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 const PARENT: HeaderName = HeaderName::from_static("traceparent");
@@ -15,36 +13,6 @@ const KNOWN_FLAGS: u8 = 0b11;
 /// The most entries that `tracestate` may have, and the longest key or value in one.
 const MAX_ENTRIES: usize = 32;
 const MAX_FIELD: usize = 256;
-
-thread_local! {
-    /// The traces of the requests being served, each with the count of those.
-    static CALLERS: RefCell<BTreeMap<u128, (TraceContext, usize)>> = const { RefCell::new(BTreeMap::new()) };
-}
-
-/// The trace of a request, for as long as that is being served.
-pub(super) struct Trace(pub(super) TraceId);
-
-impl Trace {
-    #[inline]
-    pub(super) fn read(headers: &HeaderMap) -> Option<Trace> {
-        let trace = read(headers)?;
-        let id = trace.id();
-        CALLERS.with_borrow_mut(|callers| callers.entry(id.get()).or_insert((trace, 0)).1 += 1);
-        Some(Trace(id))
-    }
-}
-
-impl Drop for Trace {
-    fn drop(&mut self) {
-        let _ = CALLERS.try_with(|callers| {
-            let (mut callers, id) = (callers.borrow_mut(), self.0.get());
-            match callers.get_mut(&id) {
-                Some((_, count @ 2..)) => *count -= 1,
-                _ => drop(callers.remove(&id)),
-            }
-        });
-    }
-}
 
 /// The caller's trace. `None` unless there is exactly one `traceparent`, and it is valid.
 #[inline]
@@ -59,8 +27,6 @@ pub(super) fn read(headers: &HeaderMap) -> Option<TraceContext> {
 /// Passes the current trace on, unless the request has a `traceparent` of its own.
 pub(super) fn write(headers: &mut HeaderMap) {
     let Some(trace) = trace_context().filter(|_| !headers.contains_key(PARENT)) else { return };
-    let known = CALLERS.with_borrow(|callers| Some(callers.get(&trace.id().get())?.0.clone()));
-    let trace = known.filter(|_| trace.parent().is_none()).unwrap_or(trace);
     let (id, flags) = (trace.id(), trace.flags() & KNOWN_FLAGS);
     let parent = trace.parent().map_or((id.get() as u64).max(1), NonZeroU64::get);
     let value = HeaderValue::try_from(format!("00-{id}-{parent:016x}-{flags:02x}"));

@@ -21,9 +21,9 @@ use std::{fmt, io};
 const LAST_REQUEST: Duration = Duration::from_millis(100);
 
 /// What all the cores of a server share.
-pub(super) struct Shared {
-    pub(super) limit: Limit,
-    pub(super) stop: StopHandle,
+pub(crate) struct Shared {
+    pub(crate) limit: Limit,
+    pub(crate) stop: StopHandle,
 }
 
 impl Shared {
@@ -113,9 +113,9 @@ impl fmt::Debug for Connection<'_> {
 /// One core's listener, from [`Server::serve_with`](crate::Server::serve_with).
 #[must_use = "the core's share of the connections waits until it serves"]
 pub struct Acceptor {
-    pub(super) listener: TcpListener,
-    pub(super) shared: Arc<Shared>,
-    pub(super) grace: Duration,
+    pub(crate) listener: TcpListener,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) grace: Duration,
 }
 
 impl Acceptor {

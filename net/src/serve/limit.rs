@@ -1,23 +1,98 @@
-//! A connection limit that all cores share.
+//! A connection limit that all cores share, and its default.
 
-use ringfence::Cancelled;
+use nix::sys::resource::{Resource, getrlimit};
 use ringfence::remote::{self, Receiver, Sender};
+use ringfence::time::{now, sleep};
+use ringfence::{Cancelled, Cores, core_count};
+use std::cell::Cell;
+use std::fs;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Poll, ready};
+use std::time::{Duration, Instant};
+
+/// Descriptors that are left for all but connections: so many, and so many more for each core.
+const SPARE: usize = 32;
+const SPARE_EACH_CORE: usize = 8;
+
+/// How often a core that waits for room asks for it. An idle connection takes 100 ms to close.
+const BETWEEN_DEMANDS: Duration = Duration::from_millis(150);
+
+/// The most room that a core asks for at once. It starts at one, and doubles while newcomers wait.
+const LARGEST_DEMAND: usize = 256;
+
+/// How many connections the process has descriptors for, if each needs `descriptors_each`.
+pub(super) fn capacity(descriptors_each: usize) -> usize {
+    let allowed = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+    let open = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    let free = usize::try_from(allowed).unwrap_or(usize::MAX).saturating_sub(open);
+    let spare = (SPARE + SPARE_EACH_CORE * Cores::allowed()).min(free / 2);
+    ((free - spare) / descriptors_each.max(1)).max(1)
+}
+
+/// A call for idle connections to close. It goes from core to core until it has been met.
+#[cfg_attr(not(feature = "hyper"), expect(dead_code, reason = "only HTTP knows what is idle"))]
+struct Demand {
+    places: usize,
+    cores_left: usize,
+}
 
 /// A channel of nothing is a fair semaphore: each message is a place that is taken.
-pub(super) struct Limit {
+pub(crate) struct Limit {
     take: Sender<()>,
     give_back: Receiver<()>,
+    demands: (Sender<Demand>, Receiver<Demand>),
 }
 
 impl Limit {
     pub(super) fn new(connections: usize) -> Limit {
         let (take, give_back) = remote::channel(connections);
-        Limit { take, give_back }
+        Limit { take, give_back, demands: remote::channel(1) }
     }
 
+    /// Waits for a place, and meanwhile asks the cores to make room.
     pub(super) async fn take(&self) -> Result<(), Cancelled> {
-        let place = self.take.reserve().await?.and_then(|place| place.send(()).ok());
+        let (mut reserved, mut demanding) = (pin!(self.take.reserve()), None);
+        let place = poll_fn(|cx| {
+            if let Poll::Ready(place) = reserved.as_mut().poll(cx) {
+                return Poll::Ready(place);
+            }
+            let demanding = demanding.get_or_insert_with(|| Box::pin(self.demand_room()));
+            Poll::Ready(Err(ready!(demanding.as_mut().poll(cx))))
+        });
+        let place = place.await?.and_then(|place| place.send(()).ok());
         place.expect("the receiver lives as long as the sender");
+        Ok(())
+    }
+
+    async fn demand_room(&self) -> Cancelled {
+        thread_local!(static LAST: Cell<Option<(Instant, usize)>> = const { Cell::new(None) });
+        loop {
+            let recent = LAST.get().filter(|&(at, _)| now() - at < 2 * BETWEEN_DEMANDS);
+            let places = recent.map_or(1, |(_, places)| LARGEST_DEMAND.min(2 * places));
+            LAST.set(Some((now(), places)));
+            let _ =
+                self.demands.0.try_send(Demand { places, cores_left: core_count().unwrap_or(1) });
+            if let Err(cancelled) = sleep(BETWEEN_DEMANDS).await {
+                return cancelled;
+            }
+        }
+    }
+
+    /// Meets demands for room until it is cancelled. `close_idle` closes up to so many of this core's
+    /// connections, and says how many it found.
+    #[cfg(feature = "hyper")]
+    pub(crate) async fn make_room(
+        &self,
+        close_idle: impl Fn(usize) -> usize,
+    ) -> Result<(), Cancelled> {
+        while let Some(Demand { places, cores_left }) = self.demands.1.recv().await? {
+            let rest = Demand { places: places - close_idle(places), cores_left: cores_left - 1 };
+            if rest.places > 0 && rest.cores_left > 0 {
+                // Receivers are served in turn, so this reaches another core.
+                let _ = self.demands.0.try_send(rest);
+            }
+        }
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Serving on every core until told to stop.
 
 use super::acceptor::Shared;
-use super::{Acceptor, Connection, StopHandle, Stopped};
+use super::{Acceptor, Connection, StopHandle, Stopped, limit};
 use crate::{SharedPort, TcpStream};
 use ringfence::signal::{Signal, Signals};
 use ringfence::{
@@ -37,7 +37,8 @@ use std::{fmt, io, panic, thread};
 pub struct Server {
     port: SharedPort,
     cores: Cores,
-    max_connections: usize,
+    /// `None` leaves it to the limit on descriptors.
+    max_connections: Option<usize>,
     grace: Duration,
     signals: Option<Signals>,
     stop: StopHandle,
@@ -52,7 +53,7 @@ impl Server {
         Server {
             port,
             cores: Cores::new(),
-            max_connections: 10_000,
+            max_connections: None,
             grace: Duration::from_secs(10),
             signals: None,
             stop: StopHandle::new(),
@@ -65,10 +66,20 @@ impl Server {
         Server { cores, ..self }
     }
 
-    /// The most handlers that run at once, on all cores together (at least 1; 10,000 by default).
-    /// At the limit each core holds one more connection, and the rest wait in the kernel's backlog.
+    /// The most handlers that run at once, on all cores together (at least 1). At the limit each
+    /// core holds one more connection, and the rest wait in the kernel's backlog.
+    ///
+    /// The default is 10,000, or the [`capacity`](Self::capacity) for two descriptors each if that is
+    /// less, so that every handler can open a file or another connection.
     pub fn max_connections(self, max_connections: usize) -> Server {
-        Server { max_connections, ..self }
+        Server { max_connections: Some(max_connections), ..self }
+    }
+
+    /// How many connections fit the process's limit on descriptors, if each needs `descriptors_each`,
+    /// its own included. It leaves out those that are open, and a few for each core. It is at least 1.
+    #[must_use]
+    pub fn capacity(descriptors_each: usize) -> usize {
+        limit::capacity(descriptors_each)
     }
 
     /// How long open connections may go on once it is told to stop (10 seconds by default).
@@ -145,6 +156,7 @@ impl Server {
         + Sync,
     ) -> io::Result<Stopped> {
         let Server { port, cores, max_connections, grace, signals, stop, on_core_start } = self;
+        let max_connections = max_connections.unwrap_or_else(|| Server::capacity(2).min(10_000));
         let shared = Arc::new(Shared::new(max_connections, stop.clone())?);
         let all_listen = OnceLock::new();
         let reports = stop.clone();

@@ -1,8 +1,9 @@
 //! Telling a server to stop, and what came of it.
 
+use ringfence::remote::{self, Receiver, Sender};
 use ringfence::signal::{Signal, Signals};
 use ringfence::time::{now, sleep};
-use ringfence::{CancelHandle, Cancelled, Reason, Report, ReportKind, scope, task};
+use ringfence::{CancelHandle, Cancelled, Local, Reason, Report, ReportKind, scope, task};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -14,13 +15,15 @@ const SLOW_JOIN: Duration = Duration::from_secs(1);
 /// The most reports that one [`Stopped`] holds.
 const REPORT_LIMIT: usize = 1024;
 
-/// Stops a [`Server`](crate::Server) from any thread, before it has started too. Clones are the
-/// same handle.
+/// Stops a [`Server`](crate::Server) from any thread, before it has started too, and tells whoever
+/// holds it of the stop. Clones are the same handle.
 #[derive(Clone, Debug)]
 pub struct StopHandle(Arc<State>);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct State {
+    /// Nothing is sent. The stop drops the sender, which wakes every receiver.
+    running: (Mutex<Option<Sender<()>>>, Receiver<()>),
     asked_at: OnceLock<Instant>,
     accepting: CancelHandle,
     forced_at: OnceLock<Instant>,
@@ -31,13 +34,42 @@ struct State {
 
 impl StopHandle {
     pub(super) fn new() -> StopHandle {
-        StopHandle(Arc::default())
+        let (sender, receiver) = remote::channel(1);
+        StopHandle(Arc::new(State {
+            running: (Mutex::new(Some(sender)), receiver),
+            asked_at: OnceLock::new(),
+            accepting: CancelHandle::new(),
+            forced_at: OnceLock::new(),
+            serving: CancelHandle::new(),
+            forced: AtomicUsize::new(0),
+            reports: Mutex::default(),
+        }))
     }
 
     /// Closes the listeners and starts the grace period. It does not wait for either.
     pub fn stop(&self) {
         self.0.asked_at.get_or_init(now);
         self.0.accepting.cancel_with(Reason::Shutdown);
+        let sender = self.0.running.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        drop(sender);
+    }
+
+    /// Whether the server has been told to stop.
+    #[must_use]
+    pub fn is_stopping(&self) -> bool {
+        self.0.asked_at.get().is_some()
+    }
+
+    /// Waits until the server has been told to stop, so that an event stream or a WebSocket can end
+    /// by itself within the grace period.
+    ///
+    /// The future is `Send`, as axum and tonic demand, and must be polled on the thread that made it.
+    ///
+    /// # Cancellation
+    /// Nothing is lost.
+    pub fn stopping(&self) -> impl Future<Output = Result<(), Cancelled>> + Send + Unpin + use<> {
+        let state = self.0.clone();
+        Local::new(async move { state.running.1.recv().await.map(drop) })
     }
 
     /// Like [`stop`](Self::stop), but skips what is left of the grace period.
@@ -64,7 +96,7 @@ impl StopHandle {
     }
 
     pub(super) fn note_report(&self, report: &Report) {
-        if self.0.asked_at.get().is_some() {
+        if self.is_stopping() {
             let mut reports = self.0.reports.lock().unwrap_or_else(PoisonError::into_inner);
             // What was abandoned comes last and matters most, and a thread pool bounds it.
             if reports.len() < REPORT_LIMIT || report.kind() == ReportKind::Abandoned {

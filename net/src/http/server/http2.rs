@@ -1,57 +1,147 @@
-//! Driving an HTTP/2 connection until it ends, idles or stalls.
+//! Driving an HTTP/2 connection.
 
-use super::activity::{Activity, Streams};
-use super::{HttpServer, MAX_HEAD};
-use crate::http::transport::Transport;
-use crate::http::{BoxError, unless};
-use bytes::Bytes;
-use hyper::body::{Body, Incoming};
+use super::MAX_HEAD;
+use super::close::{Close, Ending};
+use super::departure::until_left;
+use super::frames::{ErrorCode, Frames, IGNORED_FRAME, MAX_STREAMS, WINDOW};
+use super::link::{Input, Link};
+use super::request::Requests;
+use super::stream::writes_are_vectored;
+use crate::http::HttpService;
+use hyper::rt::{Executor, Read, ReadBufCursor, Write};
 use hyper::server::conn::http2::Builder;
-use hyper::service::{Service, service_fn};
-use hyper::{Request, Response};
-use ringfence::Spawner;
-use std::convert::Infallible;
-use std::io;
-use std::pin::pin;
-use std::rc::Rc;
+use hyper::service::service_fn;
+use ringfence::Scope;
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 
-/// The requests that one connection may have in progress.
-const MAX_STREAMS: u32 = 200;
-
-const STALLED: &str = "the client took none of its responses for a whole `send_timeout`";
-
-/// Each stream is a child of `scope`.
-pub(super) async fn serve<B: Body<Data = Bytes, Error: Into<BoxError>> + 'static>(
-    settings: &HttpServer,
-    scope: Spawner,
-    transport: Transport,
-    service: impl Service<
-        Request<Incoming>,
-        Response = Response<B>,
-        Error = Infallible,
-        Future: 'static,
-    >,
-    stopping: impl Future,
-) -> io::Result<()> {
-    let activity = Rc::new(Activity::default());
-    let service = service_fn(|request| activity.follow(service.call(request)));
+/// Serves streams until either side ends the connection.
+pub(super) async fn serve<S: HttpService>(requests: &Requests<'_, '_, S>) -> Ending {
+    let link = &**requests.link;
+    let frames = &**link.frames.get_or_init(|| Box::new(RefCell::new(Frames::new())));
     let mut hyper = pin!(
-        Builder::new(Streams { scope, activity: activity.clone() })
+        Builder::new(Streams(requests.scope))
             .max_header_list_size(MAX_HEAD)
             .max_concurrent_streams(MAX_STREAMS)
-            .serve_connection(transport, service)
+            .initial_connection_window_size(WINDOW)
+            .initial_stream_window_size(WINDOW)
+            .serve_connection(Lent { link, frames }, service_fn(|request| requests.start(request)))
     );
-    let idle = || activity.idle(settings.header_timeout);
-    let served = pin!(async {
-        if let Some(ended) = unless(hyper.as_mut(), unless(pin!(idle()), stopping)).await {
-            return ended;
+    let mut closing = pin!(Some(link.closing.wait()));
+    let probe = async || link.try_interject(&IGNORED_FRAME).await;
+    let mut departure = pin!(until_left(link, probe));
+    poll_fn(|cx| {
+        loop {
+            if let Poll::Ready(served) = hyper.as_mut().poll(cx) {
+                return Poll::Ready(match served {
+                    Ok(()) => going_away(frames),
+                    // hyper says why in a `GOAWAY` of its own, unless it was the preface.
+                    Err(error) => Ending {
+                        last_words: frames.borrow_mut().take_go_away(ErrorCode::Protocol),
+                        ..Ending::failed(Close::AfterInput, error)
+                    },
+                });
+            }
+            // A new client is not told to go away before its first request.
+            let wait = closing.as_mut().as_pin_mut().filter(|_| link.requests.get() > 0);
+            if wait.is_none_or(|wait| wait.poll(cx).is_pending()) {
+                break;
+            }
+            closing.set(None);
+            hyper.as_mut().graceful_shutdown();
         }
-        hyper.as_mut().graceful_shutdown();
-        // hyper waits for the answer to a ping, which a client may never give.
-        unless(hyper.as_mut(), idle()).await.unwrap_or(Ok(()))
-    });
-    match unless(served, activity.stalled(settings.send_timeout)).await {
-        Some(ended) => ended.map_err(io::Error::other),
-        None => Err(io::Error::new(io::ErrorKind::TimedOut, STALLED)),
+        let has_input_ended = link.input.get() != Input::Open;
+        if has_input_ended || link.is_cancelled.get() {
+            if !link.is_replying() {
+                return Poll::Ready(going_away(frames));
+            }
+            link.wake_on_change(cx);
+        }
+        if !has_input_ended {
+            return Poll::Pending;
+        }
+        let left = ready!(departure.as_mut().poll(cx));
+        Poll::Ready(Ending { result: Err(left), ..Ending::ok(Close::Reset) })
+    })
+    .await
+}
+
+/// The orderly end of a connection that has nothing in progress.
+pub(super) fn going_away(frames: &RefCell<Frames>) -> Ending {
+    Ending {
+        last_words: frames.borrow_mut().take_go_away(ErrorCode::None),
+        ..Ending::ok(Close::AfterDelivery)
+    }
+}
+
+/// Runs hyper's task for each stream as a child of the connection's scope.
+#[derive(Clone)]
+struct Streams<'s, 'env>(&'s Scope<'s, 'env, io::Error>);
+
+impl<'s, F: Future + 's> Executor<F> for Streams<'s, '_> {
+    fn execute(&self, stream: F) {
+        // In the background, so that it takes no room from the requests.
+        self.0.spawn_background("stream", async move {
+            stream.await;
+            Ok(())
+        });
+    }
+}
+
+/// The stream, while hyper has it.
+struct Lent<'a> {
+    link: &'a Link,
+    frames: &'a RefCell<Frames>,
+}
+
+impl Read for Lent<'_> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        mut buf: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        let shown = ready!(self.link.poll_read(cx, |bytes| {
+            let bytes = &bytes[..bytes.len().min(buf.remaining())];
+            buf.put_slice(bytes);
+            self.frames.borrow_mut().note_received(bytes);
+            bytes.len()
+        }))?;
+        // At the end of the stream hyper would abandon every request, even those that are whole.
+        if shown == 0 && !self.frames.borrow().has_uploads() {
+            self.link.input.update(|input| if input == Input::Open { Input::Ended } else { input });
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Write for Lent<'_> {
+    writes_are_vectored!();
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(self.link.poll_write(cx, parts))?;
+        let (mut frames, mut left) = (self.frames.borrow_mut(), written);
+        for part in parts {
+            let sent = &part[..part.len().min(left)];
+            frames.note_sent(sent);
+            left -= sent.len();
+        }
+        Poll::Ready(Ok(written))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.link.poll_flush(cx)
+    }
+
+    /// The server closes the connection itself.
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.link.poll_flush(cx)
     }
 }

@@ -1,15 +1,33 @@
 //! Serving a tower service.
 
-mod activity;
-mod connection;
-mod http2;
+mod frames;
+mod link;
+mod stream;
+
+mod head;
+mod refusal;
+mod reply;
 mod request;
+mod streaming;
+
+mod close;
+mod connection;
+mod departure;
+mod eviction;
+#[cfg(feature = "tls")]
+mod handshake;
+mod http1;
+mod http2;
+mod watch;
 
 use super::BoxError;
 use crate::{Server, Stopped};
 use bytes::Bytes;
+use eviction::Connections;
 use hyper::body::{Body, Incoming};
 use hyper::{Request, Response};
+use link::Link;
+use ringfence::sync::Event;
 use ringfence::{ScopeError, Spawner, scope};
 use std::io;
 use std::time::Duration;
@@ -45,13 +63,15 @@ where
 /// Each request runs in a scope named `request`, until the service has returned the head of its
 /// response. The scope's deadline is the earlier of [`timeout`](Self::timeout) and the caller's
 /// `grpc-timeout` header, and its trace is that of a valid `traceparent` header. If the client
-/// leaves, the scope is dropped, which cancels all that it had started.
+/// leaves, the scope is cancelled and joined, so its shields and deferred cleanup run.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct HttpServer {
     timeout: Duration,
     header_timeout: Duration,
     send_timeout: Duration,
+    /// How long a connection that is closing waits for a client that is about to send.
+    patience: Duration,
     peer_addr: bool,
     #[cfg(feature = "tls")]
     tls: Option<std::sync::Arc<rustls::ServerConfig>>,
@@ -70,6 +90,7 @@ impl HttpServer {
             timeout: Duration::from_secs(60),
             header_timeout: Duration::from_secs(30),
             send_timeout: Duration::from_secs(60),
+            patience: Duration::from_secs(1),
             peer_addr: false,
             #[cfg(feature = "tls")]
             tls: None,
@@ -82,17 +103,16 @@ impl HttpServer {
         Self { timeout, ..self }
     }
 
-    /// How long a connection may take over its TLS handshake or its first bytes, and then to bring
-    /// the head of each request, idle time included. The default is 30 s.
+    /// How long a connection may take to bring the head of its first request, the TLS handshake
+    /// included, and then that of the next once it has all its replies. The default is 30 s. It is
+    /// closed up to a quarter later.
     pub fn header_timeout(self, header_timeout: Duration) -> Self {
         Self { header_timeout, ..self }
     }
 
-    /// How long a client may take to make room for one write of up to 128 KiB, and to take what the
-    /// kernel still holds when the connection closes. The default is 60 s.
-    ///
-    /// An HTTP/2 connection is also closed, after one to two of these, if it has data to send and
-    /// flow control lets none through on any stream.
+    /// How long a client may make no [progress](ringfence::io::Progress) while the server waits for it
+    /// to take a reply or to send a request's body. The default is 60 s. It is reset up to a quarter
+    /// later. A client that vanishes while all is quiet is found in about this time, by TCP keep-alive.
     pub fn send_timeout(self, send_timeout: Duration) -> Self {
         Self { send_timeout, ..self }
     }
@@ -103,15 +123,20 @@ impl HttpServer {
         Self { peer_addr, ..self }
     }
 
-    /// Serves over TLS. Unless `config` names protocols, HTTP/2 and HTTP/1.1 are offered.
+    /// Serves over TLS. Unless `config` names protocols, HTTP/2, HTTP/1.1 and HTTP/1.0 are offered.
     #[cfg(feature = "tls")]
     pub fn tls(self, mut config: rustls::ServerConfig) -> Self {
-        super::offer_protocols(&mut config.alpn_protocols);
+        if config.alpn_protocols.is_empty() {
+            config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
+        }
         Self { tls: Some(config.into()), ..self }
     }
 
     /// Serves on every core of `server` until that is told to stop. Then requests in progress and
-    /// spawned jobs get its grace period, and idle connections are closed after 100 ms.
+    /// spawned jobs get its grace period, and idle connections are closed after 100 ms. Handlers and
+    /// bodies can wait for that with [`StopHandle::stopping`](crate::StopHandle::stopping).
+    ///
+    /// At the server's limit on connections, idle ones are closed to make room for those that wait.
     ///
     /// Each core calls `service` once, with its service scope: the parent for a [`Client`](super::Client),
     /// for an upgraded connection's task, and for other work that outlives a request. A panic in
@@ -128,12 +153,28 @@ impl HttpServer {
         service: impl Fn(&Spawner) -> io::Result<S> + Sync,
     ) -> io::Result<Stopped> {
         server.serve_with(async |acceptor, _| {
+            let settings =
+                HttpServer { patience: self.patience.min(acceptor.grace / 2), ..self.clone() };
+            let (shared, stopping) = (acceptor.shared.clone(), Event::new());
+            let connections = Connections::default();
+            // Its connections inherit that.
+            connection::send_at_once(acceptor.listener.as_ref());
             let served = scope("service").supervise(connection::log_panic, async |s| {
-                let service = service(&s.spawner())?;
-                let connections = acceptor.serve(async |stream, connection| {
-                    self.serve_connection(stream, service.clone(), connection.stopping()).await
+                s.spawn_background("stopping", async {
+                    shared.stop.stopping().await?;
+                    stopping.set();
+                    Ok(())
                 });
-                connections.await
+                s.spawn_background("eviction", async {
+                    Ok(shared.limit.make_room(|count| connections.close_idle(count)).await?)
+                });
+                let service = service(&s.spawner())?;
+                let served = acceptor.serve(async |stream, _| {
+                    let link = Link::new(stream.as_ref());
+                    connections.add(&link);
+                    settings.serve_link(link, stream.into(), &service, stopping.wait()).await
+                });
+                served.await
             });
             served.await.map_err(ScopeError::into_cause)
         })

@@ -1,94 +1,168 @@
-//! One request, in a scope of its own.
+//! One request: a child of its connection's scope, of which hyper holds only a handle.
 
-use crate::http::trace::Trace;
-use crate::http::{BoxError, HttpService, deadline};
-use bytes::Bytes;
-use http_body_util::{Either, Full};
-use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use hyper::{Request, Response, StatusCode};
-use ringfence::{Reason, ScopeBuilder, ScopeError, scope};
+use super::connection;
+use super::head::{self, Asked, Terms};
+use super::link::{Input, Link, Pause};
+use super::refusal::{self, Refusal};
+use super::reply::{self, Reply};
+use super::streaming;
+use crate::http::{BoxError, HttpService};
+use hyper::body::{Body, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
+use hyper::{Request, StatusCode, Version};
+use ringfence::observe::TraceContext;
+use ringfence::{Cancelled, Reason, Scope, ScopeBuilder, ScopeError, Task, scope};
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-type Reply<B> = Response<Either<B, Full<Bytes>>>;
+/// What the requests of one connection have in common.
+pub(super) struct Requests<'s, 'env, S> {
+    pub(super) scope: &'s Scope<'s, 'env, io::Error>,
+    pub(super) link: &'s Rc<Link>,
+    pub(super) service: &'s S,
+    pub(super) timeout: Duration,
+    pub(super) peer: Option<SocketAddr>,
+}
 
-const MALFORMED: &str =
-    "grpc-timeout is malformed: give it once, as 1 to 8 digits and one of H, M, S, m, u, n";
-
-/// An answer that the server gives in the service's stead: an HTTP status, gRPC's, and why.
-type Refusal = (StatusCode, &'static str, &'static str);
-
-const LATE: Refusal = (StatusCode::GATEWAY_TIMEOUT, "4", "the deadline passed");
-const STOPPING: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "14", "the request was cancelled");
-const FAILED: Refusal = (StatusCode::INTERNAL_SERVER_ERROR, "13", "the service failed");
-
-/// Not an `async fn`, which would hold the request twice.
-#[inline]
-pub(super) fn handle<S: HttpService>(
-    mut service: S,
-    request: Request<Incoming>,
-    limit: Duration,
-) -> impl Future<Output = Result<Reply<S::Body>, Infallible>> {
-    let headers = request.headers();
-    let (budget, is_grpc, trace) =
-        (deadline::read(headers), is_grpc(headers), Trace::read(headers));
-    // Lent to the body, because what is moved into it is copied at every layer of the scope.
-    let mut request = Some(request);
-    async move {
-        let Some(budget) = budget else { return Ok(text(StatusCode::BAD_REQUEST, MALFORMED)) };
-        let served = settings(limit.min(budget), trace.as_ref()).fail_fast(async |_| {
-            poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
-            service.call(request.take().expect("the body runs once")).await.map_err(Into::into)
+impl<'s, S: HttpService> Requests<'s, '_, S> {
+    #[inline]
+    pub(super) fn start(&self, mut request: Request<Incoming>) -> Handle<'s, S::Body> {
+        let Requests { scope: connection, link, service, timeout, peer } = *self;
+        link.requests.update(|count| count + 1);
+        let (asked, terms) = head::read(&mut request);
+        if let Some(frames) = link.frames.get().filter(|_| asked.is_grpc) {
+            frames.borrow_mut().carries_grpc = true;
+        }
+        let Terms { budget, trace } = match terms {
+            Ok(terms) => terms,
+            Err(refusal) => return Handle::new(link, asked, Err(refusal)),
+        };
+        peer.into_iter().for_each(|peer| _ = request.extensions_mut().insert(peer));
+        // Lent to the body, because what is moved into it is copied at every layer of the scope.
+        let (mut request, budget) = (Some(request), timeout.min(budget));
+        let task = connection.spawn("request", async move {
+            let (mut service, mut response) = (service.clone(), None);
+            let settings = traced(scope("request").timeout(budget), &trace);
+            let served = settings.fail_fast(async |_| -> Result<(), BoxError> {
+                poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
+                let request = request.take().expect("the body runs once");
+                response = Some(service.call(request).await.map_err(Into::into)?);
+                Ok(())
+            });
+            if let Some(refusal) = served.await.err().and_then(|error| refusal_for(&error)) {
+                return Ok(reply::refuse(link, asked, refusal));
+            }
+            let response = response.expect("the body has succeeded");
+            if !reply::is_streamed(asked, &response) {
+                return Ok(reply::of_known_length(link, asked, response));
+            }
+            let (head, body) = response.into_parts();
+            let frames = streaming::start(connection, traced(scope("body"), &trace), body).await;
+            Ok(reply::streamed(link, asked, head, frames))
         });
-        Ok(match served.await {
-            Ok(response) => response.map(Either::Left),
-            Err(error) => refuse(&error, is_grpc),
-        })
+        Handle::new(link, asked, Ok(task))
     }
 }
 
 #[inline]
-fn settings(budget: Duration, trace: Option<&Trace>) -> ScopeBuilder {
-    let settings = scope("request").timeout(budget);
+fn traced(settings: ScopeBuilder, trace: &Option<TraceContext>) -> ScopeBuilder {
     match trace {
-        Some(Trace(id)) => settings.trace(*id),
+        Some(trace) => settings.trace(trace.clone()),
         None => settings,
     }
 }
 
-fn is_grpc(headers: &HeaderMap) -> bool {
-    headers.get(CONTENT_TYPE).is_some_and(|kind| {
-        matches!(kind.as_bytes().strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
-    })
-}
-
+/// `None` if the only trouble is cleanup that other code dropped. That has been reported, and the
+/// reply stands.
 #[cold]
-fn refuse<B>(error: &ScopeError<BoxError>, is_grpc: bool) -> Reply<B> {
-    let (status, grpc_status, why) = match error.cancelled().map(|cancelled| cancelled.reason()) {
-        Some(Reason::Deadline) => LATE,
-        Some(_) => STOPPING,
-        None => {
-            log::warn!(target: "ringfence", "{:?}", error.to_string());
-            FAILED
-        }
-    };
-    if !is_grpc {
-        return text(status, why);
+fn refusal_for(error: &ScopeError<BoxError>) -> Option<&'static Refusal> {
+    let has_failed = !error.failures().is_empty();
+    if has_failed {
+        log::warn!(target: "ringfence", "{:?}", format!("{error:#}"));
     }
-    let mut response = text(StatusCode::OK, "");
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    headers.insert("grpc-status", HeaderValue::from_static(grpc_status));
-    headers.insert("grpc-message", HeaderValue::from_static(why));
-    response
+    error.cancelled().map(cancelled_by).or(has_failed.then_some(&refusal::FAILED))
 }
 
+fn cancelled_by(cancelled: &Cancelled) -> &'static Refusal {
+    match cancelled.reason() {
+        Reason::Deadline => &refusal::LATE,
+        // This is how the task of a handler that panicked ends.
+        Reason::Failure if cancelled.scope() == connection::SCOPE => &refusal::FAILED,
+        _ => &refusal::CANCELLED,
+    }
+}
+
+/// The future that hyper gets. Dropping it cancels the request, which the connection then joins.
+pub(super) struct Handle<'s, B> {
+    link: &'s Rc<Link>,
+    asked: Asked,
+    /// An error if the head was refused.
+    task: Result<Task<'s, Reply<B>>, &'static Refusal>,
+}
+
+impl<'s, B> Handle<'s, B> {
+    #[inline]
+    fn new(
+        link: &'s Rc<Link>,
+        asked: Asked,
+        task: Result<Task<'s, Reply<B>>, &'static Refusal>,
+    ) -> Self {
+        link.begin_reply();
+        Handle { link, asked, task }
+    }
+}
+
+impl<B: Body> Future for Handle<'_, B> {
+    type Output = Result<Reply<B>, Infallible>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Handle { link, asked, ref mut task } = *self.get_mut();
+        let mut reply = match task.as_mut().map(|task| Pin::new(task).poll(cx)) {
+            Ok(Poll::Ready(Ok(reply))) => reply,
+            Ok(Poll::Ready(Err(cancelled))) => reply::refuse(link, asked, cancelled_by(&cancelled)),
+            Ok(Poll::Pending) if link.is_cancelled.get() => {
+                reply::refuse(link, asked, &refusal::CANCELLED)
+            }
+            Ok(Poll::Pending) => {
+                link.pause.set(Some(Pause::BeforeHead));
+                return Poll::Pending;
+            }
+            Err(refusal) => reply::refuse(link, asked, refusal),
+        };
+        link.pause.set(None);
+        if link.input.get() == Input::Ended && asked.version != Version::HTTP_2 {
+            link.input.set(Input::Probed);
+        }
+        if task.is_err() || link.closing.is_set() {
+            make_last(&mut reply, asked);
+        }
+        Poll::Ready(Ok(reply))
+    }
+}
+
+/// Makes a reply the last on its HTTP/1.1 connection, and tells the client so.
 #[cold]
-fn text<B>(status: StatusCode, body: &'static str) -> Reply<B> {
-    let mut response = Response::new(Either::Right(body.into()));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-    response
+fn make_last<B>(reply: &mut Reply<B>, asked: Asked) {
+    let is_upgrade = reply.status() == StatusCode::SWITCHING_PROTOCOLS
+        || (asked.is_connect && reply.status().is_success());
+    if asked.version != Version::HTTP_2 && !is_upgrade {
+        reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        // Or hyper would add `keep-alive` for an HTTP/1.0 client that asked for it.
+        *reply.version_mut() = reply.version().min(asked.version);
+    }
+}
+
+impl<B> Drop for Handle<'_, B> {
+    #[inline]
+    fn drop(&mut self) {
+        self.task.iter().for_each(Task::cancel);
+        self.link.end_reply();
+    }
 }

@@ -1,0 +1,54 @@
+//! Telling a client that has left from one that has only finished sending.
+//!
+//! Both look the same until something is sent: the first answers that with a reset.
+
+use super::link::{Input, Link};
+use ringfence::time::sleep;
+use std::future::pending;
+use std::io;
+use std::time::Duration;
+
+/// Nothing signals a reset that follows the end of a stream, so it is looked for, ever less often.
+const FIRST_LOOK: Duration = Duration::from_millis(1);
+const LAST_LOOK: Duration = Duration::from_secs(1);
+
+/// A client may read one probe and close after that, so there are several, over some five seconds.
+/// Later departures are for TCP's keep-alive to find.
+const PROBES: u32 = 7;
+
+/// A reply of known length has no place for a probe. If that is quiet for this long, and the client
+/// finished sending only after it had begun, the client counts as gone. nginx does not wait at all.
+const LONGEST_DOUBT: Duration = Duration::from_secs(1);
+
+/// Waits until a client that has finished sending has left. `probe` sends it something that does not
+/// change any reply, and says whether it could.
+pub(super) async fn until_left(link: &Link, probe: impl AsyncFn() -> bool) -> io::Error {
+    link.input.set(Input::Ended);
+    let (mut pause, mut doubt, mut probes) = (FIRST_LOOK, Duration::ZERO, 0);
+    while doubt < LONGEST_DOUBT {
+        let delivered = link.progress.acknowledged();
+        look_after(pause).await;
+        if link.is_broken() {
+            break;
+        }
+        let is_due = probes < PROBES && pause >= LAST_LOOK.min(FIRST_LOOK * 4_u32.pow(probes));
+        if is_due && probe().await {
+            link.input.set(Input::Probed);
+            (pause, probes) = (FIRST_LOOK, probes + 1);
+            continue;
+        }
+        let is_in_doubt = link.input.get() == Input::Ended
+            && link.progress.acknowledged() == delivered
+            && !link.progress.is_delivering();
+        doubt = if is_in_doubt { doubt + pause } else { Duration::ZERO };
+        pause = LAST_LOOK.min(2 * pause);
+    }
+    io::Error::new(io::ErrorKind::ConnectionAborted, "the client left")
+}
+
+/// Sleeps. In a cancelled connection there is no next look.
+pub(super) async fn look_after(pause: Duration) {
+    if sleep(pause).await.is_err() {
+        pending().await
+    }
+}

@@ -1,0 +1,288 @@
+//! What the parts of one connection share: its stream, and what it is doing.
+//!
+//! hyper only borrows the stream, so the server can speak and close after hyper has ended.
+
+use super::frames::Frames;
+use super::stream::Stream;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use ringfence::io::{Progress, Socket};
+use ringfence::sync::Event;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+
+/// What the server is waiting for from the client.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Awaiting {
+    /// The next request, of which nothing has come.
+    Request,
+    RestOfHead,
+    /// More of a request's body.
+    Body,
+    /// It is the server's turn.
+    Nothing,
+    /// The connection was upgraded, and only its new owner knows.
+    Unknown,
+}
+
+/// Where an HTTP/1.1 reply has paused, if the bytes that will follow are known.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pause {
+    BeforeHead,
+    BeforeChunk,
+}
+
+/// Whether the client has finished sending.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Input {
+    Open,
+    /// It has half-closed or left. Only sending it something can tell which.
+    Ended,
+    /// It has been sent something since, which a client that has left answers with a reset.
+    Probed,
+}
+
+pub(super) struct Link {
+    /// `None` during the handshake, and once it has been closed.
+    stream: RefCell<Option<Stream>>,
+    pub(super) progress: Progress,
+    /// How many requests have begun.
+    pub(super) requests: Cell<u64>,
+    /// Handles of requests, and bodies of replies, that hyper has yet to finish with.
+    in_progress: Cell<u32>,
+    /// Frames of data that hyper has taken, and not yet written.
+    unwritten: Cell<u32>,
+    /// hyper holds bytes that the stream has no room for.
+    pub(super) is_write_blocked: Cell<bool>,
+    pub(super) input: Cell<Input>,
+    /// HTTP/1.1's. For HTTP/2 it follows from the frames.
+    pub(super) awaiting: Cell<Awaiting>,
+    pub(super) pause: Cell<Option<Pause>>,
+    /// Set if it speaks HTTP/2.
+    pub(super) frames: OnceCell<Box<RefCell<Frames>>>,
+    /// The server is stopping or needs the room, so the connection is to end after its requests.
+    pub(super) closing: Event,
+    /// Its scope has been cancelled, so its requests are refused.
+    pub(super) is_cancelled: Cell<bool>,
+    /// Waits for a change that hyper does not signal.
+    waiter: Cell<Option<Waker>>,
+}
+
+impl Link {
+    pub(super) fn new(socket: &Socket) -> Rc<Link> {
+        Rc::new(Link {
+            stream: RefCell::new(None),
+            progress: socket.progress(),
+            requests: Cell::new(0),
+            in_progress: Cell::new(0),
+            unwritten: Cell::new(0),
+            is_write_blocked: Cell::new(false),
+            input: Cell::new(Input::Open),
+            awaiting: Cell::new(Awaiting::Request),
+            pause: Cell::new(None),
+            frames: OnceCell::new(),
+            closing: Event::new(),
+            is_cancelled: Cell::new(false),
+            waiter: Cell::new(None),
+        })
+    }
+
+    pub(super) fn attach(&self, stream: Stream) {
+        self.stream.replace(Some(stream));
+    }
+
+    pub(super) fn detach(&self) -> Option<Stream> {
+        self.stream.take()
+    }
+
+    /// `None` if there is no stream.
+    #[inline]
+    pub(super) fn with_stream<T>(&self, work: impl FnOnce(&mut Stream) -> T) -> Option<T> {
+        self.stream.borrow_mut().as_mut().map(work)
+    }
+
+    pub(super) fn with_socket<T>(&self, work: impl FnOnce(&Socket) -> T) -> Option<T> {
+        self.with_stream(|stream| work(stream.adapter().as_ref()))
+    }
+
+    #[inline]
+    pub(super) fn poll_stream<T>(
+        &self,
+        work: impl FnOnce(&mut Stream) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        self.with_stream(work).unwrap_or(Poll::Ready(Err(io::ErrorKind::NotConnected.into())))
+    }
+
+    /// Shows `take` the next bytes, and consumes as many as it says. Gives how many it was shown,
+    /// which is 0 at the end of the stream.
+    #[inline]
+    pub(super) fn poll_read(
+        &self,
+        cx: &mut Context<'_>,
+        take: impl FnOnce(&[u8]) -> usize,
+    ) -> Poll<io::Result<usize>> {
+        self.poll_stream(|stream| {
+            let bytes = match ready!(stream.poll_fill(cx)) {
+                // TLS without its closing alert. HTTP's own framing shows whether anything is missing.
+                Err(error)
+                    if error.kind() == io::ErrorKind::UnexpectedEof
+                        && self.awaiting.get() != Awaiting::Unknown =>
+                {
+                    &[]
+                }
+                bytes => bytes?,
+            };
+            let (shown, taken) = (bytes.len(), take(bytes));
+            if taken > 0 {
+                stream.consume(taken);
+            }
+            Poll::Ready(Ok(shown))
+        })
+    }
+
+    #[inline]
+    pub(super) fn poll_write(
+        &self,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = self.poll_stream(|stream| stream.poll_write(cx, parts));
+        self.is_write_blocked.set(written.is_pending());
+        written
+    }
+
+    #[inline]
+    pub(super) fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = self.poll_stream(|stream| stream.poll_flush(cx));
+        self.is_write_blocked.set(flushed.is_pending());
+        flushed
+    }
+
+    /// Writes a few bytes in hyper's stead, if that needs no wait. Gives whether it did. With no write
+    /// blocked, the stream takes so few bytes whole or not at all.
+    pub(super) async fn try_interject(&self, bytes: &[u8]) -> bool {
+        poll_fn(|cx| {
+            if self.is_write_blocked.get() {
+                return Poll::Ready(false);
+            }
+            let written = self.poll_write(cx, &[IoSlice::new(bytes)]);
+            // What is left over, or has gone wrong, shows at hyper's next flush.
+            let _ = self.poll_flush(cx);
+            Poll::Ready(matches!(written, Poll::Ready(Ok(_))))
+        })
+        .await
+    }
+
+    pub(super) fn awaiting(&self) -> Awaiting {
+        match self.frames.get().map(|frames| frames.borrow()) {
+            None => self.awaiting.get(),
+            Some(frames) if frames.awaits_upload() => Awaiting::Body,
+            Some(frames) if frames.has_uploads() || self.is_replying() => Awaiting::Nothing,
+            Some(frames) if frames.is_in_head() => Awaiting::RestOfHead,
+            Some(_) => Awaiting::Request,
+        }
+    }
+
+    #[inline]
+    pub(super) fn begin_reply(&self) {
+        self.in_progress.update(|count| count + 1);
+    }
+
+    #[inline]
+    pub(super) fn end_reply(&self) {
+        self.in_progress.update(|count| count - 1);
+        self.note_change();
+    }
+
+    /// Whether a reply is being made, or has yet to be written in full.
+    pub(super) fn is_replying(&self) -> bool {
+        self.in_progress.get() > 0 || self.has_unwritten()
+    }
+
+    pub(super) fn has_unwritten(&self) -> bool {
+        self.unwritten.get() > 0 || self.is_write_blocked.get()
+    }
+
+    /// Whether the client has all its replies, and has begun no other request.
+    pub(super) fn is_idle(&self) -> bool {
+        self.awaiting() == Awaiting::Request && !self.progress.is_delivering()
+    }
+
+    /// Whether the client's end of the stream has arrived, though unread bytes may lie before it.
+    pub(super) fn has_end_arrived(&self) -> bool {
+        self.is_signalled(libc::POLLRDHUP).unwrap_or(false)
+    }
+
+    /// Whether the connection has been reset, or has timed out in the kernel.
+    pub(super) fn is_broken(&self) -> bool {
+        let has_no_peer = || self.with_socket(|socket| socket.peer_addr().is_err());
+        self.is_signalled(0).or_else(has_no_peer).unwrap_or(true)
+    }
+
+    /// Whether the socket shows one of `events`, an error or a hang-up. The simulator cannot say.
+    fn is_signalled(&self, events: libc::c_short) -> Option<bool> {
+        self.with_socket(|socket| {
+            let wanted = PollFd::new(socket.fd()?, PollFlags::from_bits_retain(events));
+            Some(poll(&mut [wanted], PollTimeout::ZERO) == Ok(1))
+        })?
+    }
+
+    /// Has the caller woken when a reply ends, the stream is given back, or the watch has looked.
+    pub(super) fn wake_on_change(&self, cx: &Context<'_>) {
+        self.waiter.set(Some(cx.waker().clone()));
+    }
+
+    #[inline]
+    pub(super) fn note_change(&self) {
+        if let Some(waiter) = self.waiter.take() {
+            waiter.wake();
+        }
+    }
+}
+
+/// A stream that was not closed in order is reset, if the client could miss something.
+impl Drop for Link {
+    fn drop(&mut self) {
+        if matches!(self.awaiting(), Awaiting::Body | Awaiting::Nothing) {
+            self.with_socket(Socket::reset_on_drop);
+        }
+    }
+}
+
+/// Counts a reply as in progress.
+pub(super) struct InProgress(pub(super) Rc<Link>);
+
+impl InProgress {
+    #[inline]
+    pub(super) fn new(link: &Rc<Link>) -> InProgress {
+        link.begin_reply();
+        InProgress(link.clone())
+    }
+}
+
+impl Drop for InProgress {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.end_reply();
+    }
+}
+
+/// Counts a frame of data as unwritten.
+pub(super) struct Unwritten(Rc<Link>);
+
+impl Unwritten {
+    #[inline]
+    pub(super) fn new(link: &Rc<Link>) -> Unwritten {
+        link.unwritten.update(|count| count + 1);
+        Unwritten(link.clone())
+    }
+}
+
+impl Drop for Unwritten {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.unwritten.update(|count| count - 1);
+    }
+}
