@@ -63,6 +63,7 @@ async fn emulate(mut call: FileCall) -> io::Result<(FileCall, usize)> {
     let name = call.name();
     let count = match &mut call {
         FileCall::Open { path, flags, mode, opened } => {
+            let may_wait = *flags & libc::O_NONBLOCK == 0;
             // Nothing could cancel a thread that waits for a FIFO's other end, or for a lease.
             let flags = OFlag::from_bits_retain(*flags) | OFlag::O_NONBLOCK;
             let (path, mode) = (path.clone(), Mode::from_bits_truncate(*mode));
@@ -70,7 +71,7 @@ async fn emulate(mut call: FileCall) -> io::Result<(FileCall, usize)> {
             *opened = Some(loop {
                 match on_thread(name, open.clone()).await {
                     // The holder of a lease has been told to give it up.
-                    Err(error) if error.raw_os_error() == Some(libc::EWOULDBLOCK) => {
+                    Err(error) if may_wait && error.raw_os_error() == Some(libc::EWOULDBLOCK) => {
                         sleep(LEASE_PAUSE).await?;
                     }
                     outcome => break outcome?,
