@@ -83,7 +83,7 @@ fn forced_epoll_never_tries_io_uring() {
 /// `intercept` fails if a thread is left.
 #[test]
 fn a_refusal_on_the_second_core_alone_decides_for_all() {
-    let cores = |driver| Cores::new().count(3).pin(false).runtime(with(driver));
+    let cores = |driver| Cores::new().count(3).runtime(with(driver));
     with_io_uring(|_| {
         for (number, remedy) in REFUSALS {
             let test = || {

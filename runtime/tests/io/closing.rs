@@ -72,14 +72,15 @@ fn a_file_that_was_written_and_dropped_is_closed_at_once() {
         with_real_pools(async |_| {
             let dir = scratch();
             let (path, options) = (dir.join("script"), OpenOptions::new().write(true).create(true));
-            for round in 0..1500 {
+            for round in 0..5000 {
                 let file = options.clone().mode(0o700).open(&path).await?.into_std()?;
                 // A lock lasts until the last hold on the open file is gone, and is quick to try.
-                file.try_lock().expect("the round before has left the file open");
+                file.try_lock()?;
                 let file = File::from_std(file)?;
                 file.write_all_at("#!/bin/sh\n", 0).await?;
                 drop(file);
-                if round % 100 == 0 {
+                std::fs::File::open(&path)?.try_lock().expect("the file is still open");
+                if round % 250 == 0 {
                     assert!(Command::new(&path).status()?.success());
                 }
             }

@@ -7,8 +7,8 @@ use ringfence::task::yield_now;
 use ringfence::time::timeout;
 use ringfence_net::{Server, SharedPort, TcpListener};
 use ringfence_testkit::*;
+use std::net;
 use std::panic::{self, AssertUnwindSafe, catch_unwind};
-use std::{io, net};
 
 #[test]
 fn a_server_that_caught_signals_before_a_fork_stops_on_one_in_the_child() {
@@ -65,7 +65,7 @@ fn a_runtime_from_before_a_fork_names_it_and_goes_on_working_in_the_parent() {
                 assert!(poll_once(accept.as_mut()).await.is_pending());
                 yield_now().await?;
                 let _client = net::TcpStream::connect(listener.local_addr()?)?;
-                io::Result::Ok(accept.await?)
+                accept.await
             }));
             accepted.unwrap();
         });
