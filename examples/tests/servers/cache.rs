@@ -204,3 +204,105 @@ fn stopping_closes_idle_connections_and_finishes_a_request_on_every_shard() {
         assert!(log.contains("connections forced: 0"), "{log}");
     });
 }
+
+#[test]
+fn the_handshakes_of_client_libraries_succeed_and_change_to_resp3() {
+    let greeting = |start: &str, version: u8| {
+        let texts = ["server", "ringfence-cache", "version", "6.0.0", "proto"].map(value).concat();
+        let more = ["mode", "standalone", "role", "master", "modules"].map(value).concat();
+        format!("{start}\r\n{texts}:{version}\r\n{more}*0\r\n")
+    };
+    on_each_driver(|driver| {
+        let server = start(driver, "--cores 2");
+        let client = server.connect();
+        // Each of redis-py, ioredis and node-redis begins with these, and goes on if the last fails.
+        let opening =
+            "GET k\r\nhello 3\r\nCLIENT SETINFO LIB-NAME x\r\nclient setinfo LIB-VER 1\r\n";
+        exchange(&client, opening, &format!("$-1\r\n{}+OK\r\n+OK\r\n", greeting("%6", 3)));
+        assert!(ask(&client, &["CLIENT", "MAINT_NOTIFICATIONS", "ON"]).starts_with("-ERR unknown"));
+        let info = "# Server\r\nredis_version:6.0.0\r\n\r\n# Persistence\r\nloading:0\r\n";
+        exchange(&client, "info\r\nSELECT 0\r\nGET k\r\n", &format!("{}+OK\r\n_\r\n", value(info)));
+        exchange(&client, "CONFIG GET save\r\n", &format!("%1\r\n{}{}", value("save"), value("")));
+
+        assert!(ask(&client, &["HELLO", "4"]).starts_with("-NOPROTO"));
+        assert!(ask(&client, &["HELLO", "2", "AUTH", "a", "b"]).contains("no authentication"));
+        exchange(&client, "HELLO\r\n", &greeting("%6", 3));
+        exchange(&client, "HELLO 2 SETNAME x\r\nGET k\r\n", &(greeting("*12", 2) + "$-1\r\n"));
+    });
+}
+
+#[test]
+fn nothing_is_carried_out_after_a_refused_transaction_or_database() {
+    let server = start("epoll", "--cores 1");
+    let requests = "MULTI\r\nSET k v\r\nEXEC\r\nPING\r\nSELECT 1\r\nSET k v\r\n";
+    let replies = pipeline(server.connect(), requests);
+    let kinds: Vec<_> = replies.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert_eq!(kinds, ["-ERR", "-ERR", "-EXECABORT", "+PONG", "-ERR"]);
+    assert_eq!(ask(&server.connect(), &["GET", "k"]), "$-1");
+}
+
+#[test]
+fn keys_and_values_of_every_length_around_a_block_come_back_whole() {
+    let server = start("epoll", "--cores 1");
+    let client = server.connect();
+    let text =
+        |len: usize| (0..len).map(|at| char::from(b'a' + (at % 23) as u8)).collect::<String>();
+    for round in 0..3 {
+        let value_for = |len: usize| text((len * 7 + round * 101) % 400);
+        let sets: String =
+            (0..400).map(|len| request(&["SET", &text(len), &value_for(len)])).collect();
+        exchange(&client, &sets, &"+OK\r\n".repeat(400));
+        let gets: String = (0..400).map(|len| request(&["GET", &text(len)])).collect();
+        exchange(&client, &gets, &(0..400).map(|len| value(&value_for(len))).collect::<String>());
+    }
+}
+
+#[test]
+fn refilling_with_values_of_changing_sizes_stays_within_half_again_the_cap() {
+    const CAP: usize = 48 << 20;
+    on_each_driver(|driver| {
+        let server = start(driver, &format!("--cores 2 --max-memory {}", CAP >> 20));
+        let before = server.figure("status", "VmHWM:");
+        for size in [700, 3_000, 14_000, 60_000, 1_500] {
+            let (client, text) = (server.connect(), "x".repeat(size));
+            let keys = || (0..CAP / (size + 256)).map(|n| format!("{size}:{n}"));
+            let sets = keys().map(|key| request(&["SET", &key, &text]));
+            // The few that stay would pin the memory around them.
+            let doomed = keys().enumerate().filter(|(n, _)| n % 16 > 0);
+            let requests = sets.chain(doomed.map(|(_, key)| request(&["DEL", &key])));
+            let replies = pipeline(client, &(requests.collect::<String>() + "QUIT\r\n"));
+            assert!(replies.matches("+OK").count() > keys().count() / 2, "it was hardly filled");
+        }
+        let grown = (server.figure("status", "VmHWM:") - before) << 10;
+        assert!(grown < CAP as u64 * 3 / 2, "{} MiB", grown >> 20);
+    });
+}
+
+/// Writes all of `requests` before it reads, and then reads to the end.
+fn pipeline(mut client: TcpStream, requests: &str) -> String {
+    client.write_all(requests.as_bytes()).unwrap();
+    io::read_to_string(client).unwrap()
+}
+
+#[test]
+fn half_a_million_requests_may_be_written_before_any_reply_is_read() {
+    on_each_driver(|driver| {
+        let server = start(driver, "--cores 2");
+        let (client, key, text) = (server.connect(), "a-key-of-some-length", "x".repeat(50));
+        assert_eq!(ask(&client, &["SET", key, &text]), "+OK");
+        let replies = pipeline(client, &(request(&["GET", key]).repeat(500_000) + "QUIT\r\n"));
+        assert!(replies == value(&text).repeat(500_000) + "+OK\r\n");
+    });
+}
+
+#[test]
+fn a_pipeline_past_the_limit_gets_whole_replies_and_then_an_error_that_names_the_limit() {
+    on_each_driver(|driver| {
+        let (server, text) = (start(driver, "--cores 1"), "x".repeat(1000));
+        let requests = request(&["ECHO", &text]).repeat(80_000) + "SET late 1\r\n";
+        let replies = pipeline(server.connect(), &requests);
+        let rest = replies.trim_start_matches(&value(&text));
+        assert!(rest.starts_with("-ERR") && rest.contains("24 MiB") && rest.lines().count() == 1);
+        assert_eq!(ask(&server.connect(), &["GET", "late"]), "$-1");
+    });
+}

@@ -1,16 +1,23 @@
 //! What the words of a request mean.
 
-use crate::protocol::{Reply, number};
+use crate::protocol::{Reply, Version, number};
 use crate::store::{Action, Operation};
-use bytes::Bytes;
 use ringfence::time::now;
 use std::time::Duration;
+
+/// The first release of Redis with `HELLO`. Clients choose their commands by this.
+const REDIS_VERSION: &str = "6.0.0";
 
 pub(crate) enum Command {
     /// Needs no shard.
     Answer(Reply),
     /// The connection closes after this reply.
     Last(Reply),
+    /// Describes the server, and changes to the version if one is named.
+    Hello(Option<Version>),
+    /// There are no transactions, so all from this to the end of one is refused.
+    BeginTransaction,
+    EndTransaction,
     One(Operation),
     /// The reply is the sum of their counts.
     Sum(Vec<Operation>),
@@ -29,15 +36,34 @@ impl Command {
                 Sum(arguments.iter().map(|key| Operation::new(key, Action::Delete)).collect())
             }
             (b"PING", []) => Answer(Reply::Status("PONG")),
-            (b"PING" | b"ECHO", [text]) => Answer(Reply::Value(Bytes::copy_from_slice(text))),
+            (b"PING" | b"ECHO", [text]) => Answer(Reply::Value(text.to_vec())),
             (b"CONFIG", [verb, setting]) if verb.eq_ignore_ascii_case(b"GET") => {
                 // `redis-benchmark` asks whether anything goes to disk.
-                Answer(Reply::List(match *setting {
-                    b"save" => &["save", ""],
-                    b"appendonly" => &["appendonly", "no"],
-                    _ => &[],
+                Answer(Reply::Map(match *setting {
+                    b"save" => vec![("save", Reply::text(""))],
+                    b"appendonly" => vec![("appendonly", Reply::text("no"))],
+                    _ => vec![],
                 }))
             }
+            (b"HELLO", _) => {
+                hello(arguments).map_or_else(|why| Answer(Reply::Error(why)), Command::Hello)
+            }
+            // Libraries introduce themselves, and nothing here lists clients.
+            (b"CLIENT", [verb, _, _]) if verb.eq_ignore_ascii_case(b"SETINFO") => {
+                Answer(Reply::Status("OK"))
+            }
+            (b"CLIENT", [verb, _]) if verb.eq_ignore_ascii_case(b"SETNAME") => {
+                Answer(Reply::Status("OK"))
+            }
+            // ioredis holds its commands back until it has seen that nothing is loading.
+            (b"INFO", _) => Answer(Reply::text(&format!(
+                "# Server\r\nredis_version:{REDIS_VERSION}\r\n\r\n# Persistence\r\nloading:0\r\n"
+            ))),
+            (b"SELECT", [b"0"]) => Answer(Reply::Status("OK")),
+            // What follows this in a pipeline must not be carried out on database 0.
+            (b"SELECT", _) => Last(Reply::Error("ERR there is only database 0")),
+            (b"MULTI", _) => Command::BeginTransaction,
+            (b"EXEC" | b"DISCARD", _) => Command::EndTransaction,
             (b"QUIT", _) => Last(Reply::Status("OK")),
             // Otherwise any web page could have a browser post commands to a local cache.
             (b"POST" | b"HOST:", _) => Last(Reply::Malformed("this is not an HTTP server")),
@@ -49,6 +75,32 @@ impl Command {
             )),
         }
     }
+}
+
+fn hello(arguments: &[&[u8]]) -> Result<Option<Version>, &'static str> {
+    let (version, options) = match arguments {
+        [] => return Ok(None),
+        [b"2", options @ ..] => (Version::Resp2, options),
+        [b"3", options @ ..] => (Version::Resp3, options),
+        _ => return Err("NOPROTO unsupported protocol version; use 2 or 3"),
+    };
+    match options {
+        [] => Ok(Some(version)),
+        [option, _] if option.eq_ignore_ascii_case(b"SETNAME") => Ok(Some(version)),
+        _ => Err("ERR there is no authentication; use HELLO [version [SETNAME name]]"),
+    }
+}
+
+/// The reply to `HELLO`.
+pub(crate) fn greeting(version: Version) -> Reply {
+    Reply::Map(vec![
+        ("server", Reply::text("ringfence-cache")),
+        ("version", Reply::text(REDIS_VERSION)),
+        ("proto", Reply::Count(version as usize)),
+        ("mode", Reply::text("standalone")),
+        ("role", Reply::text("master")),
+        ("modules", Reply::EmptyList),
+    ])
 }
 
 fn set(value: &[u8], options: &[&[u8]]) -> Result<Action, &'static str> {
@@ -67,5 +119,5 @@ fn set(value: &[u8], options: &[&[u8]]) -> Result<Action, &'static str> {
         }
         _ => return Err("ERR syntax error; use SET key value [EX seconds | PX milliseconds]"),
     };
-    Ok(Action::Set { value: Bytes::copy_from_slice(value), expiry })
+    Ok(Action::Set { value: value.into(), expiry })
 }

@@ -1,5 +1,7 @@
 //! A cache that speaks the Redis protocol, with its keys sharded across cores.
 
+mod backlog;
+mod blocks;
 mod command;
 mod protocol;
 mod session;

@@ -1,9 +1,8 @@
-//! Requests and replies on the wire, in RESP2.
+//! Requests and replies on the wire, in RESP2 and RESP3. Their requests are the same.
 //!
 //! A request is a flat list. General RESP decoders, such as `redis-protocol`'s, accept arrays within
 //! arrays by recursion, so a client could overflow the stack with one.
 
-use bytes::Bytes;
 use std::io::{self, Write};
 
 /// The most bytes of one request, and so of one value.
@@ -74,29 +73,49 @@ pub(crate) fn number<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
     str::from_utf8(digits).ok()?.parse().ok()
 }
 
+/// The version that a connection speaks.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Version {
+    Resp2 = 2,
+    Resp3 = 3,
+}
+
 /// Only values hold a client's bytes, so nothing that it sends can break a reply's framing.
 pub(crate) enum Reply {
     Status(&'static str),
     Error(&'static str),
     Malformed(&'static str),
     Count(usize),
-    Value(Bytes),
+    Value(Vec<u8>),
     Missing,
-    List(&'static [&'static str]),
+    EmptyList,
+    Map(Vec<(&'static str, Reply)>),
 }
 
 impl Reply {
-    pub(crate) fn write_to(&self, output: &mut Vec<u8>) -> io::Result<()> {
+    pub(crate) fn text(text: &str) -> Reply {
+        Reply::Value(text.into())
+    }
+
+    pub(crate) fn write_to(&self, version: Version, output: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Reply::Status(text) => write!(output, "+{text}\r\n"),
             Reply::Error(text) => write!(output, "-{text}\r\n"),
             Reply::Malformed(why) => write!(output, "-ERR Protocol error: {why}\r\n"),
             Reply::Count(count) => write!(output, ":{count}\r\n"),
             Reply::Value(value) => write_value(value, output),
-            Reply::Missing => write!(output, "$-1\r\n"),
-            Reply::List(items) => {
-                write!(output, "*{}\r\n", items.len())?;
-                items.iter().try_for_each(|item| write_value(item.as_bytes(), output))
+            Reply::Missing if version == Version::Resp2 => write!(output, "$-1\r\n"),
+            Reply::Missing => write!(output, "_\r\n"),
+            Reply::EmptyList => write!(output, "*0\r\n"),
+            Reply::Map(pairs) => {
+                match version {
+                    Version::Resp2 => write!(output, "*{}\r\n", 2 * pairs.len())?,
+                    Version::Resp3 => write!(output, "%{}\r\n", pairs.len())?,
+                }
+                pairs.iter().try_for_each(|(name, value)| {
+                    write_value(name.as_bytes(), output)?;
+                    value.write_to(version, output)
+                })
             }
         }
     }
