@@ -5,5 +5,9 @@
 struct Http;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/http-client.md")]
+struct HttpClient;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/tokio.md")]
 struct Tokio;

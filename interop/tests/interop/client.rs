@@ -1,5 +1,13 @@
 //! The pool, its timeouts, and requests that are given up.
 
+mod heads;
+mod nginx;
+mod repeats;
+mod scripted;
+mod sharing;
+mod tls_files;
+mod uploads;
+
 use crate::fixtures::{Protocol, in_service, shared, text, until};
 use axum::Router;
 use axum::body::Body;

@@ -4,12 +4,16 @@ use super::error::ClientError;
 use super::pool::Lease;
 use super::upload::Upload;
 use crate::http::{BoxError, unless};
-use ringfence::Cancelled;
 use ringfence::io::until_stalled;
+use ringfence::time::sleep;
 use std::future::pending;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
+
+/// Nothing signals that the last byte was acknowledged, so that is looked for, ever less often.
+const FIRST_LOOK: Duration = Duration::from_millis(1);
+const LAST_LOOK: Duration = Duration::from_millis(64);
 
 /// Dropping it gives up whatever has not ended.
 pub(super) struct Attempt {
@@ -59,24 +63,32 @@ impl Attempt {
         }
     }
 
-    /// Whether the kernel has all of the request that it will ever get.
+    /// Whether the server has acknowledged the whole request, or has declined the rest by closing the
+    /// connection or resetting the stream. The kernel having it is not enough: a closed socket
+    /// discards what it holds as soon as the server sends it anything.
     pub(super) fn is_sent(&self) -> bool {
-        let is_flushed = || self.lease.connection().wire.is_flushed();
-        self.upload.as_ref().is_none_or(|upload| upload.written.released.is_set() && is_flushed())
+        let (Some(upload), wire) = (&self.upload, &self.lease.connection().wire) else {
+            return true;
+        };
+        let is_acknowledged = |end| wire.progress.acknowledged() >= end;
+        wire.is_closed() || upload.written.end(wire).is_some_and(is_acknowledged)
     }
 
-    /// Waits until the kernel has the whole request, or the server has declined the rest by closing
-    /// the connection or resetting the stream.
+    /// Waits until the server has the rest of a request that it answered early.
     pub(super) async fn sent(&self) -> Result<(), ClientError> {
-        let Some(upload) = &self.upload else { return Ok(()) };
-        if !self.is_sent() {
-            let flushed = async {
-                upload.written.released.wait().await?;
-                self.lease.connection().wire.flushed().await?;
-                Ok::<(), Cancelled>(())
-            };
-            self.patiently(flushed).await??;
-        }
+        let (Some(upload), connection) = (&self.upload, self.lease.connection()) else {
+            return Ok(());
+        };
+        let delivered = async {
+            upload.written.note_end(&connection.wire).await?;
+            let mut pause = FIRST_LOOK;
+            while !self.is_sent() {
+                sleep(pause).await?;
+                pause = LAST_LOOK.min(2 * pause);
+            }
+            connection.settled().await
+        };
+        self.patiently(delivered).await??;
         upload.take_failure().map_or(Ok(()), |error| Err(ClientError::Exchange(error)))
     }
 

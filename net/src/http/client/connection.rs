@@ -77,6 +77,15 @@ impl Connection {
         }
     }
 
+    /// Waits until closing the connection can no longer cost the server what it has acknowledged. In
+    /// HTTP/2 it writes as it reads, and gives up the unread rest if such a write fails.
+    pub(super) async fn settled(&self) -> Result<(), Cancelled> {
+        match &self.protocol {
+            Protocol::Http1(_) => Ok(()),
+            Protocol::Http2(http2) => http2.round_trip().await,
+        }
+    }
+
     /// Sends a request, and waits for the head of its reply.
     pub(super) async fn send(
         &self,

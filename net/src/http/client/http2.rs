@@ -10,13 +10,14 @@ use super::wire::{Io, Wire};
 use crate::http::unless;
 use bytes::{Buf, Bytes};
 use h2::client::{Builder, SendRequest};
-use h2::{Reason, RecvStream, SendStream};
+use h2::{Ping, PingPong, Reason, RecvStream, SendStream};
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::header::CONTENT_LENGTH;
 use hyper::{Request, Response};
-use ringfence::Spawner;
-use ringfence::sync::{OneshotSender, oneshot};
+use ringfence::sync::{Mutex, OneshotSender, oneshot};
+use ringfence::task::cancellable;
 use ringfence::time::sleep;
+use ringfence::{Cancelled, Spawner};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -46,6 +47,7 @@ const CLOSING: Duration = Duration::from_secs(1);
 
 pub(super) struct Http2 {
     sender: SendRequest<Piece>,
+    pings: Mutex<PingPong>,
     scope: Spawner,
     _wanted: OneshotSender<()>,
 }
@@ -60,14 +62,16 @@ impl Http2 {
             .data_frame_budget(FRAME_OVERHEAD)
             .max_header_list_size(MAX_HEAD)
             .handshake(io);
-        let (sender, driver) = handshake.await.map_err(|it| ClientError::Exchange(it.into()))?;
+        let (sender, mut driver) =
+            handshake.await.map_err(|it| ClientError::Exchange(it.into()))?;
+        let pings = Mutex::new(driver.ping_pong().expect("it is taken once"));
         let (_wanted, unwanted) = oneshot::<()>();
         let overdue = async move {
             unwanted.recv().await?;
             sleep(CLOSING).await
         };
         scope.spawn_background("http2", async { _ = unless(pin!(driver), overdue).await })?;
-        Ok(Http2 { sender, scope: scope.clone(), _wanted })
+        Ok(Http2 { sender, pings, scope: scope.clone(), _wanted })
     }
 
     /// How many requests it can carry at once: none after a `GOAWAY` or a failure.
@@ -75,6 +79,19 @@ impl Http2 {
         match self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => self.sender.current_max_send_streams().min(MAX_STREAMS as usize),
             _ => 0,
+        }
+    }
+
+    /// Waits until the server has read every frame that was written before, or the connection has ended.
+    pub(super) async fn round_trip(&self) -> Result<(), Cancelled> {
+        let mut pings = self.pings.lock().await?;
+        loop {
+            // It is refused while the ping of a caller that was cancelled is still out.
+            let is_own = pings.send_ping(Ping::opaque()).is_ok();
+            let pong = cancellable("ping", poll_fn(|cx| pings.poll_pong(cx))).await?;
+            if is_own || pong.is_err() {
+                return Ok(());
+            }
         }
     }
 
@@ -122,8 +139,14 @@ fn fate(error: &h2::Error, is_first: bool) -> Fate {
 async fn send_body(mut stream: SendStream<Piece>, upload: Rc<Upload>, wire: Rc<Wire>) {
     let hold = Rc::new(Hold(upload.written.clone()));
     let sent = unless(pin!(send_frames(&mut stream, &upload, &hold)), upload.unwanted.wait()).await;
+    drop(hold);
     match sent {
-        Some(Ok(())) => wire.expect_write(),
+        Some(Ok(())) => {
+            wire.expect_write();
+            // This hold on the stream would keep a dropped reply from resetting it.
+            drop(stream);
+            let _ = upload.written.note_end(&wire).await;
+        }
         // A stream that the server has reset keeps the reply that came before.
         Some(Err(Unsent::Refused)) => {}
         Some(Err(Unsent::Aborted)) | None => stream.send_reset(Reason::CANCEL),

@@ -71,9 +71,10 @@ impl ReplyBody {
         if let Some(upload) = &attempt.upload {
             upload.commit();
             // In gRPC the end of the reply is the end of the call, whatever its HTTP status.
-            if reply.status().is_success() && !is_grpc(reply.headers()) {
+            let is_wanted = reply.status().is_success() && !is_grpc(reply.headers());
+            if is_wanted && (upload.has_failed() || !attempt.is_sent()) {
                 match reply.body().size_hint().upper() {
-                    Some(..=SHORT) => attempt.sent().await?,
+                    Some(..=SHORT) => Box::pin(attempt.sent()).await?,
                     _ => stage = Stage::ReceivingAndSending,
                 }
             }

@@ -1,9 +1,11 @@
 //! One attempt at sending a request's body. The connection takes its frames, and the call watches.
 
 use super::source::Source;
+use super::wire::Wire;
 use crate::http::BoxError;
 use bytes::Bytes;
 use hyper::body::Frame;
+use ringfence::Cancelled;
 use ringfence::sync::Event;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -29,7 +31,27 @@ pub(super) struct Written {
     /// Changes whenever a piece has been written.
     pub(super) pieces: Cell<u64>,
     /// The connection holds none of it any more: all was written, or the rest never will be.
-    pub(super) released: Event,
+    released: Event,
+    end: Cell<Option<u64>>,
+}
+
+impl Written {
+    /// How many of the socket's bytes the server must acknowledge to have all of the upload. `None`
+    /// until the kernel has those.
+    pub(super) fn end(&self, wire: &Wire) -> Option<u64> {
+        let is_flushed = self.released.is_set() && wire.is_flushed();
+        self.end.get().or(is_flushed.then(|| wire.sent.get()))
+    }
+
+    /// Waits until the kernel has the upload, and fixes its end before other streams write more.
+    pub(super) async fn note_end(&self, wire: &Wire) -> Result<(), Cancelled> {
+        if self.end.get().is_none() {
+            self.released.wait().await?;
+            wire.flushed().await?;
+            self.end.update(|end| end.or(Some(wire.sent.get())));
+        }
+        Ok(())
+    }
 }
 
 /// A connection's hold on an upload. It holds nothing of the user's, so it may be dropped anywhere.
@@ -71,6 +93,10 @@ impl Upload {
         if let State::Open(source) = &mut *self.state.borrow_mut() {
             source.forget();
         }
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(*self.state.borrow(), State::Failed(_))
     }
 
     /// The body's own error, which says more than what the connection made of it.
