@@ -6,7 +6,7 @@ use super::progress::{StallTimer, progress_timeout};
 use super::socket::Shared;
 use crate::driver::Payload;
 use crate::error::Cancelled;
-use crate::memory::Chunk;
+use crate::memory::{Chunk, Share};
 use crate::op::Op;
 use crate::report::ReportKind;
 use crate::scope::Spawner;
@@ -300,36 +300,47 @@ impl Writer {
         }
         socket.outbound.unsent.check()?;
 
-        let (mut parts, mut part) = (parts.iter().filter(|part| !part.is_empty()), &[][..]);
-        let mut accepted = 0;
-        let mut blocks = iter::from_fn(|| {
-            let mut block = None;
-            while accepted < MAX_WRITE || block.is_some() {
-                if part.is_empty() {
-                    let Some(next) = parts.next() else { break };
-                    part = next;
-                }
-                if block.is_none() && !share.has_room(1) {
-                    break;
-                }
-                let count = block.get_or_insert_with(|| share.take_block()).append(part);
-                (accepted, part) = (accepted + count, &part[count..]);
-                if !part.is_empty() {
-                    break;
-                }
-            }
-            block.inspect(|block: &Chunk| block.charge(share))
-        });
-        let rest = match (blocks.next(), blocks.next()) {
-            (None, _) => return Poll::Ready(Ok(0)),
-            (Some(only), None) => Payload::One(only),
-            (Some(first), Some(second)) => {
-                Payload::gather([first, second].into_iter().chain(blocks))
-            }
-        };
-
+        let Some((rest, accepted)) = copy(parts, share) else { return Poll::Ready(Ok(0)) };
         let op = socket.start_send(Notify::NOBODY, false, || rest);
         self.send = Sending::InFlight(op, None);
         Poll::Ready(Ok(accepted))
     }
+}
+
+/// Copies the start of `parts` into buffers of `share`, which has room for one, and says how much that
+/// was. `None` if they are empty.
+#[inline]
+fn copy(parts: &[IoSlice<'_>], share: &Rc<Share>) -> Option<(Payload, usize)> {
+    let mut parts = parts.iter().map(|part| &**part).filter(|part| !part.is_empty());
+    let mut part = parts.next()?;
+    let first = fill(&mut part, &mut parts, share);
+    let mut accepted = first.len();
+    if part.is_empty() {
+        return Some((Payload::One(first), accepted));
+    }
+    let more = iter::from_fn(|| {
+        let goes_on = !part.is_empty() && accepted < MAX_WRITE && share.has_room(1);
+        goes_on.then(|| fill(&mut part, &mut parts, share)).inspect(|block| accepted += block.len())
+    });
+    let payload = Payload::gather(iter::once(first).chain(more));
+    Some((payload, accepted))
+}
+
+/// Fills one buffer from `part` and then from `parts`. `part` is left empty only if all has been taken.
+#[inline(always)]
+fn fill<'a>(
+    part: &mut &'a [u8],
+    parts: &mut impl Iterator<Item = &'a [u8]>,
+    share: &Rc<Share>,
+) -> Chunk {
+    let mut block = share.take_block();
+    loop {
+        *part = &part[block.append(part)..];
+        match part.is_empty().then(|| parts.next()).flatten() {
+            Some(next) => *part = next,
+            None => break,
+        }
+    }
+    block.charge(share);
+    block
 }
