@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::fs;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,9 @@ const BETWEEN_DEMANDS: Duration = Duration::from_millis(150);
 
 /// The most room that a core asks for at once. It starts at one, and doubles while newcomers wait.
 const LARGEST_DEMAND: usize = 256;
+
+/// How long no client must have waited, before the next that does is logged again.
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 /// How many connections the process has descriptors for, if each needs `descriptors_each`.
 pub(super) fn capacity(descriptors_each: usize) -> usize {
@@ -39,19 +43,31 @@ struct Demand {
 
 /// A channel of nothing is a fair semaphore: each message is a place that is taken.
 pub(crate) struct Limit {
+    places: usize,
     take: Sender<()>,
     give_back: Receiver<()>,
     demands: (Sender<Demand>, Receiver<Demand>),
+    /// Some core meets demands.
+    is_heeded: AtomicBool,
 }
 
 impl Limit {
     pub(super) fn new(connections: usize) -> Limit {
         let (take, give_back) = remote::channel(connections);
-        Limit { take, give_back, demands: remote::channel(1) }
+        Limit {
+            places: connections,
+            take,
+            give_back,
+            demands: remote::channel(1),
+            is_heeded: false.into(),
+        }
     }
 
     /// Waits for a place, and meanwhile asks the cores to make room.
     pub(super) async fn take(&self) -> Result<(), Cancelled> {
+        if self.take.try_send(()).is_ok() {
+            return Ok(());
+        }
         let (mut reserved, mut demanding) = (pin!(self.take.reserve()), None);
         let place = poll_fn(|cx| {
             if let Poll::Ready(place) = reserved.as_mut().poll(cx) {
@@ -68,12 +84,19 @@ impl Limit {
     async fn demand_room(&self) -> Cancelled {
         thread_local!(static LAST: Cell<Option<(Instant, usize)>> = const { Cell::new(None) });
         loop {
-            let recent = LAST.get().filter(|&(at, _)| now() - at < 2 * BETWEEN_DEMANDS);
+            let since = LAST.get().map(|(at, places)| (now() - at, places));
+            if since.is_none_or(|(time, _)| time >= BETWEEN_WARNINGS) {
+                let remedy =
+                    "raise `max_connections`, or the limit on descriptors that sets its default";
+                log::warn!(target: "ringfence", "clients wait at the limit of {} connections: {remedy}", self.places);
+            }
+            let recent = since.filter(|&(time, _)| time < 2 * BETWEEN_DEMANDS);
             let places = recent.map_or(1, |(_, places)| LARGEST_DEMAND.min(2 * places));
             LAST.set(Some((now(), places)));
-            let _ =
-                self.demands.0.try_send(Demand { places, cores_left: core_count().unwrap_or(1) });
-            if let Err(cancelled) = sleep(BETWEEN_DEMANDS).await {
+            let cores_left = core_count().unwrap_or(1);
+            let _ = self.demands.0.try_send(Demand { places, cores_left });
+            let pause = if self.is_heeded.load(Relaxed) { BETWEEN_DEMANDS } else { Duration::MAX };
+            if let Err(cancelled) = sleep(pause).await {
                 return cancelled;
             }
         }
@@ -86,6 +109,7 @@ impl Limit {
         &self,
         close_idle: impl Fn(usize) -> usize,
     ) -> Result<(), Cancelled> {
+        self.is_heeded.store(true, Relaxed);
         while let Some(Demand { places, cores_left }) = self.demands.1.recv().await? {
             let rest = Demand { places: places - close_idle(places), cores_left: cores_left - 1 };
             if rest.places > 0 && rest.cores_left > 0 {
