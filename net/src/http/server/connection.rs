@@ -3,7 +3,7 @@
 use super::close::{Close, Ending, STALLED};
 use super::frames::MAX_STREAMS;
 use super::http1::Http1;
-use super::link::{Awaiting, Link, Pause};
+use super::link::{Awaiting, Link};
 use super::request::Requests;
 use super::stream::Stream;
 use super::watch::{Verdict, watch};
@@ -122,7 +122,7 @@ impl HttpServer {
 
     /// Lets hyper write the 503s of a connection that has been cancelled.
     async fn refuse_requests(&self, link: &Link, serving: impl Future<Output = Ending>) {
-        if link.frames.get().is_none() && link.pause.get() != Some(Pause::BeforeHead) {
+        if link.frames.get().is_none() && !link.is_unanswered() {
             return;
         }
         link.is_cancelled.set(true);
@@ -149,7 +149,7 @@ fn end_for(verdict: Verdict, link: &Link, http1: &Http1) -> Ending {
         close: Close::AfterDelivery,
         result: timed_out(why),
     };
-    let can_answer = link.pause.get() == Some(Pause::BeforeHead) && !link.progress.is_delivering();
+    let can_answer = link.is_unanswered() && !link.progress.is_delivering();
     match (verdict, link.frames.get(), link.awaiting()) {
         (Verdict::Idle, Some(frames), _) => http2::going_away(frames),
         (Verdict::Idle, None, Awaiting::RestOfHead) => {

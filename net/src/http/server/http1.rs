@@ -34,6 +34,8 @@ struct State {
     link: Rc<Link>,
     /// The latest request has a body.
     has_body: Cell<bool>,
+    /// A read has found nothing in this poll, so the next would not either.
+    is_drained: Cell<bool>,
     /// How much of [`REPLY_START`] has gone ahead, and is to be left out of the next write.
     sent_ahead: Cell<u8>,
     /// hyper has the stream, or has passed it on in an upgrade.
@@ -44,8 +46,8 @@ pub(super) struct Http1(Rc<State>);
 
 impl Http1 {
     pub(super) fn new(link: &Rc<Link>) -> Http1 {
-        let (has_body, sent_ahead, is_lent) = Default::default();
-        Http1(Rc::new(State { link: link.clone(), has_body, sent_ahead, is_lent }))
+        let (has_body, is_drained, sent_ahead, is_lent) = Default::default();
+        Http1(Rc::new(State { link: link.clone(), has_body, is_drained, sent_ahead, is_lent }))
     }
 
     /// Serves requests until either side ends the connection.
@@ -70,14 +72,23 @@ impl Http1 {
             );
             let mut departure = None;
             poll_fn(|cx| {
+                state.link.stop_waiting();
                 // hyper may have given up on the body. If not, it reads again.
                 let awaiting = &state.link.awaiting;
                 awaiting.update(|it| if it == Awaiting::Body { Awaiting::Nothing } else { it });
-                if let Poll::Ready(served) = hyper.as_mut().poll(cx) {
-                    return Poll::Ready(Ok(served));
+                let requests = state.link.requests.get();
+                let served = hyper.as_mut().poll(cx);
+                state.is_drained.set(false);
+                if served.is_ready() {
+                    return served.map(Ok);
                 }
-                if awaiting.get() == Awaiting::Body {
+                // Most requests are answered at once. One that has to wait says so.
+                let is_new = state.link.requests.get() != requests && state.link.is_unanswered();
+                if is_new || awaiting.get() == Awaiting::Body {
                     state.link.wake_on_change(cx);
+                    if departure.is_none() {
+                        return Poll::Pending;
+                    }
                 }
                 state.poll_departure(cx, &mut departure).map(Err)
             })
@@ -207,16 +218,21 @@ impl Read for Lent {
         mut buf: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
         let state: &State = &self.0;
-        let polled = state.link.poll_read(cx, |bytes| {
-            let bytes = &bytes[..bytes.len().min(buf.remaining())];
-            buf.put_slice(bytes);
-            state.note_read(bytes);
-            bytes.len()
-        });
-        if polled.is_pending() && state.link.awaiting.get() == Awaiting::Nothing {
-            state.link.awaiting.set(Awaiting::Body);
+        if !state.is_drained.get() {
+            let polled = state.link.poll_read(cx, |bytes| {
+                let bytes = &bytes[..bytes.len().min(buf.remaining())];
+                buf.put_slice(bytes);
+                state.note_read(bytes);
+                bytes.len()
+            });
+            if polled.is_ready() {
+                return polled.map_ok(drop);
+            }
         }
-        polled.map_ok(drop)
+        let awaiting = &state.link.awaiting;
+        awaiting.update(|it| if it == Awaiting::Nothing { Awaiting::Body } else { it });
+        state.is_drained.set(awaiting.get() != Awaiting::Unknown);
+        Poll::Pending
     }
 }
 

@@ -201,6 +201,12 @@ impl Link {
         self.in_progress.get() > 0 || self.has_unwritten()
     }
 
+    /// Whether an HTTP/1.1 request is in progress, and its reply has not begun.
+    #[inline]
+    pub(super) fn is_unanswered(&self) -> bool {
+        self.pause.get() == Some(Pause::BeforeHead)
+    }
+
     pub(super) fn has_unwritten(&self) -> bool {
         self.unwritten.get() > 0 || self.is_write_blocked.get()
     }
@@ -229,9 +235,16 @@ impl Link {
         })?
     }
 
-    /// Has the caller woken when a reply ends, the stream is given back, or the watch has looked.
+    /// Has the caller woken when a request has to wait, a reply ends, the stream is given back, or the
+    /// watch has looked.
     pub(super) fn wake_on_change(&self, cx: &Context<'_>) {
         self.waiter.set(Some(cx.waker().clone()));
+    }
+
+    /// For a waiter that has been woken otherwise, and would wake itself.
+    #[inline]
+    pub(super) fn stop_waiting(&self) {
+        self.waiter.take();
     }
 
     #[inline]

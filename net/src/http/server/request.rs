@@ -16,7 +16,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -48,14 +48,24 @@ impl<'s, S: HttpService> Requests<'s, '_, S> {
         let (mut request, budget) = (Some(request), timeout.min(budget));
         let task = connection.spawn("request", async move {
             let (mut service, mut response) = (service.clone(), None);
-            let settings = traced(scope("request").timeout(budget), &trace);
-            let served = settings.fail_fast(async |_| -> Result<(), BoxError> {
-                poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
-                let request = request.take().expect("the body runs once");
-                response = Some(service.call(request).await.map_err(Into::into)?);
-                Ok(())
-            });
-            if let Some(refusal) = served.await.err().and_then(|error| refusal_for(&error)) {
+            let served = {
+                let settings = traced(scope("request").timeout(budget), &trace);
+                let mut served = pin!(settings.fail_fast(async |_| -> Result<(), BoxError> {
+                    poll_fn(|cx| service.poll_ready(cx)).await.map_err(Into::into)?;
+                    let request = request.take().expect("the body runs once");
+                    response = Some(service.call(request).await.map_err(Into::into)?);
+                    Ok(())
+                }));
+                poll_fn(|cx| {
+                    let polled = served.as_mut().poll(cx);
+                    if polled.is_pending() {
+                        link.note_change();
+                    }
+                    polled
+                })
+                .await
+            };
+            if let Some(refusal) = served.err().and_then(|error| refusal_for(&error)) {
                 return Ok(reply::refuse(link, asked, refusal));
             }
             let response = response.expect("the body has succeeded");
