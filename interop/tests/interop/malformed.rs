@@ -81,6 +81,34 @@ fn an_http2_request_with_no_host_or_two_is_refused() {
 }
 
 #[test]
+fn http2_trailers_that_would_be_cut_short_end_the_connection() {
+    on_every_backend(async || {
+        in_service(async |scope| {
+            let router = Router::new().route("/", any(async |_: String| "whole"));
+            let server = Protocol::Http2.serve(scope, router);
+            // A field `x` with a value of 10,000 bytes.
+            let field = [&[0, 1, b'x', 0x7f, 0x91, 0x4d][..], &[b'v'; 10_000]].concat();
+            for fields in [3, 7] {
+                let mut client = Raw::connect(Protocol::Http2, server.addr, scope).await;
+                let head = client.head("POST", "/", 1);
+                let mut request = [head, frame(HEADERS, 1, 1, &[])].concat();
+                for n in 1..=fields {
+                    request.extend(frame(9, if n == fields { 4 } else { 0 }, 1, &field));
+                }
+                client.send(request).await;
+                if fields == 3 {
+                    client.read_until("whole").await;
+                } else {
+                    client.read_to_end().await.unwrap();
+                    assert_eq!((client.farewell(), client.text()), ((1, 1), String::new()));
+                }
+            }
+        })
+        .await;
+    });
+}
+
+#[test]
 fn a_bad_http2_preface_gets_a_goaway() {
     on_every_backend(async || {
         for protocol in [Protocol::Http2, Protocol::TlsHttp2] {

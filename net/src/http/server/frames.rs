@@ -10,6 +10,10 @@ pub(super) const MAX_STREAMS: u32 = 200;
 /// How much a client may send that has not been read, on a stream and on all together.
 pub(super) const WINDOW: u32 = 1 << 20;
 
+/// The most that a request's trailers may take on the wire. hyper would drop what exceeds its limit on a
+/// head in silence, and Huffman coding keeps this much text below that.
+const MAX_TRAILERS: usize = 32 * 1024;
+
 /// A connection's window until the server raises it.
 const FIRST_WINDOW: i64 = 65_535;
 
@@ -97,6 +101,8 @@ pub(super) struct Frames {
     window: i64,
     last_stream: u32,
     is_head_continued: bool,
+    /// The size of the latest block of fields, if that is trailers.
+    trailers: Option<usize>,
     has_gone_away: bool,
     /// A gRPC stream is often quiet for long, and has a deadline of its own.
     pub(super) carries_grpc: bool,
@@ -111,6 +117,7 @@ impl Frames {
             window: FIRST_WINDOW,
             last_stream: 0,
             is_head_continued: false,
+            trailers: None,
             has_gone_away: false,
             carries_grpc: false,
         }
@@ -125,6 +132,12 @@ impl Frames {
             self.is_head_continued =
                 matches!(kind, HEADERS | CONTINUATION) && flags & END_HEADERS == 0;
             let is_new = kind == HEADERS && stream > self.last_stream;
+            self.trailers = match kind {
+                _ if self.has_excess_trailers() => self.trailers,
+                HEADERS if !is_new => Some(len),
+                CONTINUATION => self.trailers.map(|so_far| so_far + len),
+                _ => None,
+            };
             if is_new {
                 self.last_stream = stream;
             }
@@ -158,6 +171,10 @@ impl Frames {
     pub(super) fn is_in_head(&self) -> bool {
         self.is_head_continued
             || (self.inbound.rest > 0 && matches!(self.inbound.kind, HEADERS | CONTINUATION))
+    }
+
+    pub(super) fn has_excess_trailers(&self) -> bool {
+        self.trailers > Some(MAX_TRAILERS)
     }
 
     pub(super) fn has_uploads(&self) -> bool {

@@ -38,7 +38,7 @@ pub(super) async fn serve<S: HttpService>(requests: &Requests<'_, '_, S>) -> End
             if let Poll::Ready(served) = hyper.as_mut().poll(cx) {
                 return Poll::Ready(match served {
                     Ok(()) => going_away(frames),
-                    // hyper says why in a `GOAWAY` of its own, unless it was the preface.
+                    // hyper says why in a `GOAWAY` of its own, unless it was the preface or the stream.
                     Err(error) => Ending {
                         last_words: frames.borrow_mut().take_go_away(ErrorCode::Protocol),
                         ..Ending::failed(Close::AfterInput, error)
@@ -109,6 +109,10 @@ impl Read for Lent<'_> {
             self.frames.borrow_mut().note_received(bytes);
             bytes.len()
         }))?;
+        if self.frames.borrow().has_excess_trailers() {
+            let why = "a request's trailers take more than 32 KiB";
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, why)));
+        }
         // At the end of the stream hyper would abandon every request, even those that are whole.
         if shown == 0 && !self.frames.borrow().has_uploads() {
             self.link.input.update(|input| if input == Input::Open { Input::Ended } else { input });
