@@ -2,7 +2,7 @@
 
 use crate::affinity;
 use crate::context::OnDrop;
-use crate::error::{Causes, Fault, Reason, ScopeError};
+use crate::error::{Causes, Failure, Fault, Reason, ScopeError, Unclaimed, discard};
 use crate::executor::{Agreement, Builder, Runtime};
 use crate::remote::hosts::{Hosts, set_core_index};
 use crate::report::{Hook, Report};
@@ -103,7 +103,7 @@ impl Cores {
     ///
     /// # Panics
     /// A panic on a core resumes here, after all have been joined.
-    pub fn run<'env, T: Send, E: Send + From<io::Error>>(
+    pub fn run<'env, T: Send, E: Send + From<io::Error> + 'env>(
         self,
         body: impl for<'s> AsyncFn(&'s Scope<'s, 'env, E>) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, ScopeError<E>> {
@@ -111,12 +111,16 @@ impl Cores {
         let results = self.cpus().and_then(|cpus| {
             let hosts = Hosts::new(cpus.len());
             self.on_each_core(cpus, |index, runtime| {
-                runtime.block_on(hosts.host(index, group.root(index, &body)))
+                // Another core's panic would drop it.
+                Unclaimed(Some(runtime.block_on(hosts.host(index, group.root(index, &body)))))
             })
         });
-        let results =
-            results.map_err(|error| ScopeError::single(ROOT, Fault::Error(error.into())))?;
-        merge(results, group.first_failed.get().copied())
+        let failure = |error: io::Error| Failure::silent(ROOT, Fault::Error(error.into()));
+        let results = results.map_err(failure).map_err(ScopeError::single)?;
+        merge(
+            results.into_iter().filter_map(|mut it| it.0.take()).collect(),
+            group.first_failed.get().copied(),
+        )
     }
 
     /// Starts every core, and runs `main` on each if all have started.
@@ -190,7 +194,7 @@ struct Group {
 }
 
 impl Group {
-    async fn root<'env, T, E>(
+    async fn root<'env, T, E: 'env>(
         &self,
         index: usize,
         body: &impl for<'s> AsyncFn(&'s Scope<'s, 'env, E>) -> Result<T, E>,
@@ -207,8 +211,10 @@ impl Group {
         };
         let (body_ok, scope_ok) = (Cell::new(false), Cell::new(false));
         let _scope = OnDrop(|| unless_ok(&scope_ok));
-        let on_failure = |failure| {
-            fail();
+        let on_failure = |failure: Failure<E>| {
+            if !matches!(failure.peek(), Fault::Skipped(_)) {
+                fail();
+            }
             ControlFlow::Break(failure)
         };
         let root = scope(ROOT).cancel_on(&self.stop).supervise(on_failure, async |s| {
@@ -227,7 +233,7 @@ fn merge<T, E>(
     let Some(first) = first else { return results.into_iter().collect() };
     results[..=first].rotate_right(1);
     let mut all = Causes::default();
-    for ScopeError(causes) in results.into_iter().filter_map(Result::err) {
+    for ScopeError(causes) in results.into_iter().filter_map(|it| it.map(discard).err()) {
         all.failures.extend(causes.failures);
         all.after_cancel.extend(causes.after_cancel);
         all.cleanup.extend(causes.cleanup);

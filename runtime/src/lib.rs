@@ -2,7 +2,7 @@
 //! belongs to a [`scope`].
 //!
 //! When a scope returns, its tasks have ended, the kernel has finished with its operations and
-//! buffers, and no byte or connection was lost on the way.
+//! buffers, and no byte, connection, failure or cleanup was lost on the way.
 //!
 //! ```
 //! use ringfence::{Cancelled, Runtime, scope, time::sleep};
@@ -44,6 +44,8 @@
 compile_error!("ringfence runs on 64-bit Linux only");
 
 // Each module imports only those above it.
+mod report;
+
 mod error;
 
 mod ids;
@@ -51,8 +53,6 @@ mod ids;
 mod local;
 
 mod lock;
-
-mod report;
 
 mod waitlist;
 
@@ -81,6 +81,9 @@ pub mod buf;
 mod scope;
 
 pub mod time;
+
+#[doc(hidden)]
+pub mod select;
 
 pub mod sync;
 

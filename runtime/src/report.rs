@@ -1,6 +1,7 @@
 //! Trouble that no caller is left to receive.
 
 use std::fmt;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 /// What a [`Report`] is about.
@@ -11,15 +12,17 @@ pub enum ReportKind {
     IgnoredCancellation,
     /// A scope was started, and neither finished nor dropped by the end of `block_on`.
     ForgottenScope,
-    /// A `defer` could not run to its end, because its scope was dropped or was already cleaning up.
+    /// A `defer` or a `shield` could not run to its end: its future was dropped, or it came too late.
     SkippedCleanup,
     /// A `shield` or a `defer` was stopped at the end of its grace period.
     Overrun,
     /// A panic could not resume in the parent, because another was already on its way there, or
     /// because its scope was dropped.
     Panic,
-    /// A task's error could not be returned, because its scope resumed a panic or was dropped.
+    /// A task's error reached no caller, as when its scope resumed a panic or was dropped.
     LostError,
+    /// A job failed in a race or a quorum that succeeded without it.
+    Tolerated,
     /// Work on another thread panicked, and its future had been dropped.
     UnclaimedPanic,
     /// A job that cannot be interrupted, such as a name lookup, was left running at shutdown.
@@ -31,7 +34,8 @@ pub enum ReportKind {
 }
 
 /// Trouble that no caller is left to receive. It goes to the hook given to
-/// [`Builder::on_report`](crate::Builder::on_report), or else to the `log` facade as a warning.
+/// [`Builder::on_report`](crate::Builder::on_report), or else to the `log` facade. If no logger is on,
+/// it goes to standard error.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub(crate) kind: ReportKind,
@@ -61,9 +65,18 @@ impl Report {
     }
 
     pub(crate) fn send(&self, hook: Option<&Hook>) {
+        // Many loggers show only errors unless they are told otherwise.
+        let level = match self.kind {
+            ReportKind::Stall | ReportKind::Tolerated => log::Level::Warn,
+            _ => log::Level::Error,
+        };
         match hook {
             Some(hook) => hook(self),
-            None => log::warn!(target: "ringfence", "{self}"),
+            // In one write, and not with `eprintln!`, which panics if the stream is closed.
+            None if log::max_level() == log::LevelFilter::Off => {
+                _ = io::stderr().write_all(format!("ringfence: {self}\n").as_bytes());
+            }
+            None => log::log!(target: "ringfence", level, "{self}"),
         }
     }
 }
@@ -76,7 +89,8 @@ impl fmt::Display for Report {
             ReportKind::SkippedCleanup => "is cleanup that could not run",
             ReportKind::Overrun => "overran its grace period and was stopped",
             ReportKind::Panic => "panicked, and the panic could not resume in the parent",
-            ReportKind::LostError => "failed in a scope that panicked or was dropped",
+            ReportKind::LostError => "failed, and no caller was left to receive the error",
+            ReportKind::Tolerated => "failed, and the others succeeded without it",
             ReportKind::UnclaimedPanic => "panicked with nobody waiting for it",
             ReportKind::DiscardedBytes => "discarded bytes that its stream had accepted",
             ReportKind::Stall => "is blocking its core",

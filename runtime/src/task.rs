@@ -49,7 +49,8 @@ pub fn check_cancelled() -> Result<(), Cancelled> {
 ///
 /// # Cancellation
 /// In a cancelled scope `future` is never polled. If cancellation comes later, it is polled once
-/// more, and its output stands if it has one.
+/// more, and its output stands if it has one. In an arm that has lost a [`select!`](crate::select!)
+/// it is not, so that it takes nothing.
 pub fn cancellable<F: IntoFuture>(name: &'static str, future: F) -> Cancellable<F::IntoFuture> {
     Cancellable { name, future: future.into_future(), wait: None }
 }
@@ -70,8 +71,9 @@ impl<F: Future> Future for Cancellable<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        if this.wait.is_none() {
-            ready!(Core::current().admit(cx))?;
+        match this.wait {
+            None => ready!(Core::current().admit(cx))?,
+            Some(wait) => wait.core.check_wanted().inspect_err(|_| *this.wait = None)?,
         }
         let outcome = match this.future.poll(cx) {
             Poll::Ready(output) => Ok(output),

@@ -8,12 +8,13 @@ use crate::driver::{Nanos, Tick};
 use crate::error::Cancelled;
 use crate::scope::{Bounded, Limit};
 use crate::task::Wait;
-use crate::tree::NodeRef;
+use crate::tree::{NodeRef, TimerKey};
 use std::future::poll_fn;
+use std::panic::Location;
 use std::rc::Rc;
-use std::task::{Poll, ready};
+use std::task::{Poll, Waker, ready};
 use std::time::{Duration, Instant};
-use std::{fmt, io};
+use std::{fmt, io, ptr};
 
 /// The time on the runtime's clock, which the simulator makes virtual. Outside a runtime it is
 /// `Instant::now()`.
@@ -33,33 +34,55 @@ pub fn deadline() -> Option<Instant> {
 /// Waits for at least `duration`, from its first poll. `Duration::MAX` waits for ever.
 ///
 /// # Cancellation
-/// Fails at once, unless the time had already come.
-pub async fn sleep(duration: Duration) -> Result<(), Cancelled> {
-    sleep_to(|_, now| now.after(duration)).await
+/// Fails at once, unless the time had already come. If the same task then sleeps at the same place
+/// in the code again, it is taken to ignore its cancellation, and is dropped and reported. So a
+/// loop that mistakes the error for the end of the sleep runs its body only once more.
+#[track_caller]
+pub fn sleep(duration: Duration) -> impl Future<Output = Result<(), Cancelled>> {
+    sleep_to(call_site(), move |_, now| now.after(duration))
 }
 
 /// Waits until `at`.
 ///
 /// # Cancellation
-/// Fails at once, unless the time had already come.
-pub async fn sleep_until(at: Instant) -> Result<(), Cancelled> {
-    sleep_to(|core, _| core.clock.tick(at)).await
+/// As for [`sleep`].
+#[track_caller]
+pub fn sleep_until(at: Instant) -> impl Future<Output = Result<(), Cancelled>> {
+    sleep_to(call_site(), move |core, _| core.clock.tick(at))
 }
 
-fn sleep_to(deadline: impl Fn(&Core, Tick) -> Tick) -> impl Future<Output = Result<(), Cancelled>> {
+/// The waker keeps apart the members of a `FuturesUnordered`, which share their code.
+#[track_caller]
+fn call_site() -> impl Fn(&Waker) -> TimerKey {
+    let site = Location::caller();
+    move |waker| (ptr::from_ref(site).addr(), waker.data().addr())
+}
+
+fn sleep_to(
+    key: impl Fn(&Waker) -> TimerKey,
+    deadline: impl Fn(&Core, Tick) -> Tick,
+) -> impl Future<Output = Result<(), Cancelled>> {
     let mut wait: Option<Wait> = None;
     poll_fn(move |cx| {
-        if wait.is_none() {
-            let core = Core::current();
-            ready!(core.admit(cx))?;
-            let now = core.clock.now();
-            let deadline = deadline(&core, now);
-            if deadline <= now {
-                return Poll::Ready(Ok(()));
+        let mut poll = || {
+            if wait.is_none() {
+                let core = Core::current();
+                ready!(core.admit_timer(cx, key(cx.waker())))?;
+                let now = core.clock.now();
+                let deadline = deadline(&core, now);
+                if deadline <= now {
+                    return Poll::Ready(Ok(()));
+                }
+                wait = Some(Wait::new(core, "sleep", deadline));
             }
-            wait = Some(Wait::new(core, "sleep", deadline));
+            wait.as_ref().expect("it was just made").poll(cx)
+        };
+        let slept = ready!(poll());
+        wait = None;
+        if slept.is_err() {
+            Core::current().node().note_refused_timer(key(cx.waker()));
         }
-        wait.as_ref().expect("it was just made").poll(cx)
+        Poll::Ready(slept)
     })
 }
 
@@ -74,7 +97,7 @@ fn sleep_to(deadline: impl Fn(&Core, Tick) -> Tick) -> impl Future<Output = Resu
 /// # Cancellation
 /// Fails if a wait inside was cut short, whatever `future` returned. An operation that completed
 /// in a race with the deadline is not cut short: its result is returned. So is the error of
-/// `future` if a scope inside it had failures of its own.
+/// `future` if a scope or a shield inside it failed after the cancellation.
 #[inline]
 pub fn timeout<T, E: From<Cancelled>>(
     budget: Duration,
@@ -86,8 +109,9 @@ pub fn timeout<T, E: From<Cancelled>>(
 /// Like [`timeout`], for a future with any output.
 ///
 /// # Cancellation
-/// As for `timeout`, but an output that was cut short is always dropped, even one that holds an inner
-/// scope's failures. A future from elsewhere, which cannot be told, is dropped too.
+/// As for `timeout`, but an output that was cut short is always dropped, and the failures of scopes
+/// and shields in it are [reported](crate::Report). A future from elsewhere, which cannot be told, is
+/// dropped too.
 #[inline]
 pub fn within<F: IntoFuture>(
     budget: Duration,
@@ -170,17 +194,17 @@ impl Interval {
     /// Waits for the next tick, and returns when it was due.
     ///
     /// # Cancellation
-    /// The tick is not used up.
+    /// The tick is not used up. As with [`sleep`], a cancelled task is refused once, and is dropped
+    /// if it comes back for another tick.
     pub async fn tick(&mut self) -> Result<Instant, Cancelled> {
         let due = match self.next {
-            Next::First => now(),
-            Next::At(due) => due,
-            Next::Never => loop {
-                sleep(Duration::MAX).await?;
-            },
+            Next::First => Some(now()),
+            Next::At(due) => Some(due),
+            Next::Never => None,
         };
-        sleep_until(due).await?;
-        let now = now();
+        let key = (ptr::from_mut(self).addr(), 0);
+        sleep_to(|_| key, |core, _| due.map_or(Tick::NEVER, |due| core.clock.tick(due))).await?;
+        let (due, now) = (due.expect("only a cancellation ends a sleep for ever"), now());
         let into_period =
             Duration::from_nanos_u128(now.duration_since(due).as_nanos() % self.period.as_nanos());
         self.next = now.checked_add(self.period - into_period).map_or(Next::Never, Next::At);

@@ -23,7 +23,9 @@ fn on_each_driver(flags: &str, status: i32, check: impl Fn(&[&str])) {
         let stdout = String::from_utf8(output.stdout).unwrap();
         let mut lines = Vec::from_iter(stdout.lines());
         assert_eq!((output.status.code(), lines.pop()), (Some(status), Some(NOTHING_LEFT)));
-        assert!(output.stderr.is_empty());
+        // A page that fails has not read the error of its optional call, so that is reported.
+        let is_unread = |line: &str| status == 1 && line.contains("`page/recommendations` failed");
+        assert!(String::from_utf8(output.stderr).unwrap().lines().all(is_unread));
         check(lines.split(|line| line.is_empty()).next().unwrap());
     }
 }

@@ -45,10 +45,12 @@ impl TcpOptions {
         }
         let attempts =
             addrs.iter().map(|&addr| async move { attempt(addr).await.map_err(|why| (addr, why)) });
-        scope("connect").stagger(self.stagger).race(attempts).await.map_err(|error| match error {
-            QuorumError::NotReached(error) => explain(&error),
-            _ => unreachable!("there are addresses"),
-        })
+        scope("connect").stagger(self.stagger).expect_failures().race(attempts).await.map_err(
+            |error| match error {
+                QuorumError::NotReached(error) => explain(&error),
+                _ => unreachable!("there are addresses"),
+            },
+        )
     }
 }
 

@@ -1,11 +1,12 @@
 //! The poll in progress: whose it is, and how much it may still do.
 
-use super::Core;
+use super::{Core, OnDrop};
+use crate::driver::Nanos;
 use crate::error::Cancelled;
 use crate::report::ReportKind;
-use crate::tree::{NodeId, PATIENCE, Verdict};
+use crate::tree::{NodeId, PATIENCE, TimerKey, Verdict};
 use std::cell::Cell;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 /// Waits that a task may begin in one poll before it has to yield.
 const BUDGET: u32 = 128;
@@ -14,11 +15,17 @@ const BUDGET: u32 = 128;
 pub(super) struct Frame {
     node: Cell<NodeId>,
     conduct: Cell<Conduct>,
+    /// The poll is inside an arm that has lost a `select!`.
+    has_lost: Cell<bool>,
 }
 
 impl Frame {
     pub(super) fn new(root: NodeId) -> Frame {
-        Frame { node: Cell::new(root), conduct: Cell::new(Conduct::FRESH) }
+        Frame {
+            node: Cell::new(root),
+            conduct: Cell::new(Conduct::FRESH),
+            has_lost: Cell::new(false),
+        }
     }
 }
 
@@ -28,6 +35,7 @@ impl Frame {
 struct Conduct(u32);
 
 impl Conduct {
+    const REFUSALS: u32 = 0xff;
     /// It was made to yield for swallowing `Cancelled`.
     const SWALLOWING: u32 = 1 << 8;
     /// A cancelled scope inside it is still joining.
@@ -185,12 +193,83 @@ impl Core {
         if !self.node().is_cancelled() {
             return self.yield_now(cx);
         }
-        if conduct.refusals() == PATIENCE {
+        let (node, is_swallowing) = (self.node(), conduct.refusals() == PATIENCE);
+        if !node.has_patience() && (is_swallowing || node.is_ignoring()) {
+            node.note_ignoring();
+            return Poll::Pending;
+        }
+        if is_swallowing {
             self.frame.conduct.set(Conduct(conduct.0 | Conduct::SWALLOWING));
             return self.yield_now(cx);
         }
         self.frame.conduct.set(Conduct(conduct.0 + 1));
         Poll::Ready(self.node().tell())
+    }
+
+    /// [Admits](Self::admit) a timer. A caller may take a timer's refusal for its ringing, so each
+    /// refuses a task only once. After that it stays pending, and the task is dropped (G8).
+    #[inline]
+    pub(crate) fn admit_timer(
+        &self,
+        cx: &Context<'_>,
+        timer: TimerKey,
+    ) -> Poll<Result<(), Cancelled>> {
+        let node = self.node();
+        if node.is_cancelled() && node.has_refused_timer(timer) {
+            node.note_ignoring();
+            return Poll::Pending;
+        }
+        self.admit(cx)
+    }
+
+    /// [Admits](Self::admit) a shield, in a cancelled scope too while there is time for it (G8).
+    pub(crate) fn admit_shield(
+        &self,
+        cx: &Context<'_>,
+        name: &'static str,
+        grace: Nanos,
+    ) -> Poll<Result<(), Cancelled>> {
+        let node = self.node();
+        if !node.is_cancelled() {
+            return self.admit(cx);
+        }
+        let Some(left) = self.frame.conduct.get().0.checked_sub(Conduct::WAIT) else {
+            self.note_inner_join();
+            return self.yield_now(cx);
+        };
+        // Shields that never wait must use up their time in the simulator too.
+        self.clock.work();
+        self.catch_up();
+        if self.tree.grant_shield(node, grace) {
+            self.frame.conduct.set(Conduct(left & !Conduct::REFUSALS));
+            return Poll::Ready(Ok(()));
+        }
+        if node.note_refused_shield(name) {
+            self.skip_cleanup(node, Some(name));
+        }
+        Poll::Ready(Err(ready!(self.turn_away(cx))))
+    }
+
+    /// Runs `poll` on arms that have lost a `select!`.
+    pub(crate) fn poll_losers<T>(&self, poll: impl FnOnce() -> T) -> T {
+        let outer = self.frame.has_lost.replace(true);
+        let _restore = OnDrop(|| self.frame.has_lost.set(outer));
+        poll()
+    }
+
+    /// Fails if what a wait took now would be thrown away, because it is cancelled inside an arm that
+    /// has lost a `select!`. The wait must then leave it for the next.
+    #[inline(always)]
+    pub(crate) fn check_wanted(&self) -> Result<(), Cancelled> {
+        if self.frame.has_lost.get() { self.check() } else { Ok(()) }
+    }
+
+    /// Runs `poll`, and says whether it waits for a cancelled scope.
+    pub(crate) fn watch_for_inner_join<T>(&self, poll: impl FnOnce() -> T) -> (T, bool) {
+        let conduct = &self.frame.conduct;
+        let before = conduct.replace(Conduct(conduct.get().0 & !Conduct::INNER)).0 & Conduct::INNER;
+        let _restore = OnDrop(|| conduct.update(|conduct| Conduct(conduct.0 | before)));
+        (poll(), conduct.get().has(Conduct::INNER))
     }
 
     /// Fails if the node being polled is cancelled, which then counts as told.
@@ -202,6 +281,7 @@ impl Core {
     /// Has the caller polled again after the driver has had a turn.
     pub(crate) fn yield_now<T>(&self, cx: &Context<'_>) -> Poll<T> {
         self.polls_left.set(0);
+        self.node().awaits_task.set(true);
         cx.waker().wake_by_ref();
         Poll::Pending
     }

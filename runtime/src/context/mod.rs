@@ -9,15 +9,16 @@ pub(crate) use waker::OwnWaker;
 pub(crate) use watch::Watch;
 
 use crate::driver::{Clock, Driver};
+use crate::error::{Failure, Fault, Origin, Panic};
 use crate::inbox::{Mailroom, Message};
 use crate::memory::{Arena, Recycler};
 use crate::report::{Hook, Report, ReportKind};
 use crate::tree::{Deferred, NodeId, Tree};
 use frame::Frame;
 use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
-use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::{io, thread};
 
 /// Everything that one runtime's futures share. They keep it alive, even past the runtime.
 pub(crate) struct Core {
@@ -167,10 +168,43 @@ impl Core {
         name: Option<&'static str>,
         detail: Option<&str>,
     ) {
-        let mut path = node.path();
-        path.extend(name);
-        Report { kind, path, detail: detail.map(str::to_owned) }.send(self.hook.as_ref());
+        Report { kind, path: path(node, name), detail: detail.map(str::to_owned) }
+            .send(self.hook.as_ref());
     }
+
+    /// For a failure of `node`, or of its child `name`.
+    #[cold]
+    pub(crate) fn origin(&self, node: NodeId, name: Option<&'static str>) -> Origin {
+        Origin::new(path(node, name), self.hook.clone())
+    }
+
+    /// The failure of `node`, or of its child `name`.
+    #[cold]
+    pub(crate) fn failure<E>(
+        &self,
+        node: NodeId,
+        name: Option<&'static str>,
+        fault: Fault<E>,
+    ) -> Failure<E> {
+        Failure::new(name.unwrap_or(node.name.get()), fault, self.origin(node, name))
+    }
+
+    /// Reports that `node`, or its child `name`, is cleanup that cannot run to its end, and has the
+    /// nearest scope fail for it.
+    #[cold]
+    pub(crate) fn skip_cleanup(&self, node: NodeId, name: Option<&'static str>) {
+        self.tree.leave_skipped(node, name.unwrap_or(node.name.get()));
+        let report = || {
+            self.report(ReportKind::SkippedCleanup, node, name, None);
+            self.flush();
+        };
+        // This runs in destructors, where a second panic would abort.
+        if thread::panicking() { Panic::contain(report) } else { report() }
+    }
+}
+
+fn path(node: NodeId, child: Option<&'static str>) -> Vec<&'static str> {
+    node.path().into_iter().chain(child).collect()
 }
 
 /// Runs a closure when dropped, during a panic too.

@@ -177,6 +177,7 @@ impl Descriptor {
             }
             backoff.pause().await?;
             until_ready(self.core(), &self.handle, interest).await?;
+            self.core().check_wanted()?;
         }
     }
 

@@ -13,7 +13,7 @@ pub use restart::Restart;
 use crate::error::{Cancelled, ScopeError};
 use std::convert::Infallible;
 
-/// Why a scope ended whose tasks cannot fail.
+/// Why a scope ended whose tasks cannot fail: a cancellation, or cleanup that was skipped.
 fn cancellation(error: &ScopeError<Infallible>) -> Cancelled {
-    *error.cancelled().expect("a scope error has a cause, and a panic would have resumed")
+    error.peek_cause().and_then(Result::err).expect("a panic would have resumed")
 }

@@ -1,6 +1,7 @@
 //! The first n successes of several jobs: quorums, races and hedged requests.
 
-use crate::error::{Failure, Fault, ScopeError};
+use crate::error::{Failure, Fault, ScopeError, Unclaimed, discard};
+use crate::report::ReportKind;
 use crate::scope::{Scope, ScopeBuilder};
 use crate::sync::Permits;
 use crate::time::{deadline, now, sleep, within};
@@ -12,7 +13,8 @@ use std::{fmt, io};
 
 impl ScopeBuilder {
     /// Runs the jobs until `needed` have succeeded, then cancels and joins the rest. The values are
-    /// in the order in which they came, and later ones are dropped.
+    /// in the order in which they came, and later ones are dropped. If it succeeds, the jobs that
+    /// failed are reported as [`Tolerated`](ReportKind::Tolerated).
     ///
     /// All futures are taken from the iterator at once. They start in order, as
     /// [`limit`](Self::limit) and [`stagger`](Self::stagger) allow.
@@ -49,7 +51,12 @@ impl ScopeBuilder {
     /// passes without a start. Each failure starts one more at once. With `Duration::MAX` only
     /// failures do.
     pub fn stagger(self, delay: Duration) -> QuorumBuilder {
-        QuorumBuilder { scope: self, stagger: delay, grace: Duration::ZERO }
+        QuorumBuilder {
+            scope: self,
+            stagger: delay,
+            grace: Duration::ZERO,
+            expects_failures: false,
+        }
     }
 
     /// Lets the losers of a quorum or a race run on for `grace` before they are cancelled, so that
@@ -60,6 +67,12 @@ impl ScopeBuilder {
     pub fn loser_grace(self, grace: Duration) -> QuorumBuilder {
         self.stagger(Duration::ZERO).loser_grace(grace)
     }
+
+    /// Says that it is normal for jobs of a quorum or a race to fail, as when trying several
+    /// addresses. Those that fail before it is decided are then not reported.
+    pub fn expect_failures(self) -> QuorumBuilder {
+        self.stagger(Duration::ZERO).expect_failures()
+    }
 }
 
 /// A [`ScopeBuilder`] with settings that only a quorum or a race has.
@@ -69,6 +82,7 @@ pub struct QuorumBuilder {
     scope: ScopeBuilder,
     stagger: Duration,
     grace: Duration,
+    expects_failures: bool,
 }
 
 impl QuorumBuilder {
@@ -80,6 +94,11 @@ impl QuorumBuilder {
     /// See [`ScopeBuilder::loser_grace`].
     pub fn loser_grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
+    }
+
+    /// See [`ScopeBuilder::expect_failures`].
+    pub fn expect_failures(self) -> Self {
+        Self { expects_failures: true, ..self }
     }
 
     /// See [`ScopeBuilder::race`].
@@ -102,19 +121,23 @@ impl QuorumBuilder {
         needed: usize,
         jobs: impl IntoIterator<Item: Future<Output = Result<T, E>>>,
     ) -> Result<Vec<T>, QuorumError<E>> {
-        let QuorumBuilder { scope, stagger, grace } = self;
+        let QuorumBuilder { scope, stagger, grace, expects_failures } = self;
         let jobs = Vec::from_iter(jobs);
         let Some(spare) = jobs.len().checked_sub(needed).filter(|_| needed > 0) else {
             return Err(QuorumError::Impossible { needed, jobs: jobs.len() });
         };
         // The starts that need not wait for the stagger. Closed once the quorum is reached.
         let starts = &Permits::new(needed);
-        let values = &RefCell::new(Vec::with_capacity(needed));
-        let mut tolerated = Vec::new();
+        let values = &RefCell::new(Unclaimed(Some(Vec::with_capacity(needed))));
+        let mut tolerated = Unclaimed(None::<Vec<_>>);
 
         let on_failure = |failure: Failure<E>| {
-            if tolerated.len() == spare || matches!(failure.fault(), Fault::Panic(_)) {
+            let tolerated = tolerated.0.get_or_insert_default();
+            if tolerated.len() == spare || !matches!(failure.peek(), Fault::Error(_)) {
                 return ControlFlow::Break(failure);
+            }
+            if expects_failures && !starts.is_closed() {
+                failure.note_seen();
             }
             tolerated.push(failure);
             starts.give();
@@ -131,24 +154,33 @@ impl QuorumBuilder {
                 }
                 s.spawn("job", async move {
                     let value = job.await?;
-                    if !starts.is_closed() {
-                        values.borrow_mut().push(value);
-                        if values.borrow().len() == needed {
-                            starts.close();
-                            dismiss_losers(s, grace);
-                        }
+                    if starts.is_closed() {
+                        discard(value);
+                        return Ok(());
+                    }
+                    let count = {
+                        let mut values = values.borrow_mut();
+                        let values = values.0.get_or_insert_default();
+                        values.push(value);
+                        values.len()
+                    };
+                    if count == needed {
+                        starts.close();
+                        dismiss_losers(s, grace);
                     }
                     Ok(())
                 });
             }
             Ok(())
         });
-        ended.await.map(|()| values.take()).map_err(|mut error| {
+        if let Err(mut error) = ended.await {
             // Failures that it could bear are not what ended it.
             error.0.cancelled_first |= error.failures().is_empty();
-            error.0.failures.splice(..0, tolerated);
-            QuorumError::NotReached(error)
-        })
+            error.0.failures.splice(..0, tolerated.0.take().unwrap_or_default());
+            return Err(QuorumError::NotReached(error));
+        }
+        tolerated.0.iter().flatten().for_each(|failure| failure.report(ReportKind::Tolerated));
+        Ok(values.take().0.take().unwrap_or_default())
     }
 }
 
@@ -192,7 +224,15 @@ impl<E: fmt::Display> fmt::Display for QuorumError<E> {
     }
 }
 
-impl<E: fmt::Debug + fmt::Display> Error for QuorumError<E> {}
+/// Its source is that of the [`ScopeError`].
+impl<E: fmt::Debug + fmt::Display + 'static> Error for QuorumError<E> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::Impossible { .. } => None,
+            Self::NotReached(error) => error.source(),
+        }
+    }
+}
 
 /// An impossible quorum is `InvalidInput`. Otherwise the kind is that of the first cause.
 impl From<QuorumError<io::Error>> for io::Error {

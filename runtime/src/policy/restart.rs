@@ -2,7 +2,7 @@
 
 use super::cancellation;
 use crate::context::Core;
-use crate::error::{Failure, Fault, Panic, ScopeError};
+use crate::error::{Failure, Fault, Panic, ScopeError, Unclaimed};
 use crate::scope::{Scope, ScopeBuilder, scope};
 use crate::task::check_cancelled;
 use crate::time::{now, sleep};
@@ -83,7 +83,7 @@ impl ScopeBuilder {
     ///
     /// # Panics
     /// A panic resumes here, unless `retry_if` has accepted it.
-    pub async fn restart<'env, T, E>(
+    pub async fn restart<'env, T, E: 'env>(
         self,
         plan: Restart,
         mut retry_if: impl FnMut(&ScopeError<E>) -> bool,
@@ -92,17 +92,21 @@ impl ScopeBuilder {
         let (name, limit) = (self.name, self.limit);
         let mut schedule = Schedule { plan, recent: VecDeque::new(), pause: plan.first };
         // Outside the scope, which drops the value of a body that was cut short.
-        let mut failed = None;
+        let (mut failed, mut was_accepted) = (Unclaimed(None), false);
         let ended = self.fail_fast(async |_| {
             loop {
                 let started = now();
                 let run = scope(name).limit(limit).fail_fast(&mut attempt);
                 // The panic that the attempt resumes after its join becomes its failure.
-                let panicked = |panic| Err(ScopeError::single(name, Fault::Panic(panic)));
+                let panicked = |panic| {
+                    let core = Core::current();
+                    Err(ScopeError::single(core.failure(core.node(), None, Fault::Panic(panic))))
+                };
                 let error = match Panic::catch_future(run).await.unwrap_or_else(panicked) {
                     Ok(value) => return Ok(Some(value)),
-                    Err(error) => failed.insert(error),
+                    Err(error) => failed.0.insert(error),
                 };
+                was_accepted = false;
                 if let Err(cancelled) = check_cancelled() {
                     error.0.cancelled = Some(cancelled);
                     return Ok(None);
@@ -110,28 +114,29 @@ impl ScopeBuilder {
                 let Some(pause) = schedule.next_pause(started).filter(|_| retry_if(error)) else {
                     return Ok(None);
                 };
+                was_accepted = true;
+                error.0.all_failures().for_each(Failure::note_seen);
                 if let Err(cancelled) = sleep(pause).await {
                     // The failure had been accepted, so it is not what ended the scope.
                     (error.0.cancelled, error.0.cancelled_first) = (Some(cancelled), true);
                     return Ok(None);
                 }
+                failed.0 = None;
             }
         });
-        match (ended.await, failed) {
+        match (ended.await, failed.0.take()) {
             (Ok(Some(value)), _) => Ok(value),
-            (_, Some(error)) => Err(resume_panic(error)),
+            (_, Some(mut error)) => {
+                // No caller expects a panic inside an error. One that was accepted is over.
+                match error.0.take(Failure::is_panic) {
+                    Some(panic) if !was_accepted => panic.resume(),
+                    _ if !was_accepted => error.blame(Core::current().node()),
+                    _ => {}
+                }
+                Err(error)
+            }
             (ended, None) => Err(cancellation(&ended.err().expect("no attempt has ended")).into()),
         }
-    }
-}
-
-/// Resumes an attempt's panic, since no caller expects one inside an error. One that was accepted
-/// before a cancellation is over, and is dropped.
-fn resume_panic<E>(mut error: ScopeError<E>) -> ScopeError<E> {
-    let panicked = error.0.failures.pop_if(|last| matches!(last.fault(), Fault::Panic(_)));
-    match panicked.map(Failure::into_fault) {
-        Some(Fault::Panic(panic)) if !error.0.cancelled_first => panic.resume(),
-        _ => error,
     }
 }
 

@@ -2,12 +2,14 @@
 
 use crate::error::Cancelled;
 use crate::lock::lock;
-use crate::sync::{SendError, Turnstile};
+use crate::sync::{SendError, Turnstile, send_late};
 use crate::task::cancellable;
+use crate::time::within;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker};
+use std::time::Duration;
 use std::{fmt, mem};
 
 /// Makes a queue between cores that holds at most `capacity` messages. Both ends can be cloned or
@@ -117,8 +119,7 @@ impl<T> Sender<T> {
     /// [`SendError::Closed`] if every receiver is gone.
     ///
     /// # Cancellation
-    /// The message is queued, or else given back in the error. A dropped future, or a
-    /// [`timeout`](crate::time::timeout) around this, drops it: there, use [`reserve`](Self::reserve).
+    /// As for [`sync::Sender::send`](crate::sync::Sender::send).
     pub async fn send(&self, message: T) -> Result<(), SendError<T>> {
         let mut message = Some(message);
         let queue = |state| push(state, message.take().expect("it is sent once"));
@@ -127,6 +128,21 @@ impl<T> Sender<T> {
             (None, _) => Ok(()),
             (Some(message), Ok(_)) => Err(SendError::Closed(message)),
             (Some(message), Err(cancelled)) => Err(SendError::Cancelled(message, cancelled)),
+        }
+    }
+
+    /// Like [`send`](Self::send), but waits for at most `budget`. Zero sends only if there is room now.
+    ///
+    /// # Errors
+    /// [`SendError::TimedOut`], with the message, if no room came. Otherwise as for `send`.
+    ///
+    /// # Cancellation
+    /// As for `send`.
+    pub async fn send_timeout(&self, message: T, budget: Duration) -> Result<(), SendError<T>> {
+        match within(budget, self.reserve()).await.flatten() {
+            Ok(Some(reservation)) => reservation.send(message),
+            Ok(None) => Err(SendError::Closed(message)),
+            Err(_) => send_late(message, |message| self.try_send(message)),
         }
     }
 

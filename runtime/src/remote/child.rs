@@ -2,7 +2,7 @@
 
 use super::hosts::{Guest, doors};
 use crate::context::Core;
-use crate::error::{Cancelled, Fault, Panic, Reason, ScopeError};
+use crate::error::{Cancelled, Fault, Panic, Reason, ScopeError, Unclaimed};
 use crate::job::{self, Job, Promise};
 use crate::scope::{CancelHandle, Scope, ScopeBuilder, scope};
 use crate::time;
@@ -46,20 +46,23 @@ pub async fn run_on<T: Send + 'static, E: From<io::Error> + Send + 'static>(
     body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'static, E>) -> Result<T, E> + Send + 'static,
 ) -> Result<T, ScopeError<E>> {
     let home = job::admit().await?;
-    let child = start(&home, core, name, body)
-        .map_err(|error| ScopeError::single(name, Fault::Error(error.into())))?;
+    let refused =
+        |error: io::Error| home.failure(home.node(), Some(name), Fault::Error(error.into()));
+    let child = start(&home, core, name, body).map_err(refused).map_err(ScopeError::single)?;
     let left = || Err(Cancelled::new(Reason::Shutdown, name).into());
-    child.end().await.unwrap_or_else(left).map_err(|mut error| {
-        // The child can see an inherited deadline pass before this core does, so look at both.
-        if let Some(cancelled) = &mut error.0.cancelled {
-            *cancelled = child.check().and(home.check()).err().unwrap_or(*cancelled);
-        }
-        if !error.failures().is_empty() {
-            home.node().blame();
-        }
-        error
-    })
+    child.end().await.and_then(|mut ended| ended.0.take()).unwrap_or_else(left).map_err(
+        |mut error| {
+            // The child can see an inherited deadline pass before this core does, so look at both.
+            if let Some(cancelled) = &mut error.0.cancelled {
+                *cancelled = child.check().and(home.check()).err().unwrap_or(*cancelled);
+            }
+            error.blame(home.node());
+            error
+        },
+    )
 }
+
+type Ended<T, E> = Unclaimed<Result<T, ScopeError<E>>>;
 
 /// Where every remote child starts. All that it inherits from its parent is read here.
 fn start<T: Send + 'static, E: Send + 'static>(
@@ -67,7 +70,7 @@ fn start<T: Send + 'static, E: Send + 'static>(
     core: usize,
     name: &'static str,
     body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'static, E>) -> Result<T, E> + Send + 'static,
-) -> io::Result<Job<Result<T, ScopeError<E>>>> {
+) -> io::Result<Job<Ended<T, E>>> {
     Core::require_real("other cores")?;
     let doors = doors().unwrap_or_default();
     let door = doors.get(core).ok_or_else(|| {
@@ -98,7 +101,7 @@ impl Stop for CancelHandle {
 struct Child<B, T, E> {
     scope: ScopeBuilder,
     body: B,
-    promise: Promise<Result<T, ScopeError<E>>>,
+    promise: Promise<Ended<T, E>>,
 }
 
 impl<B, T: Send + 'static, E: Send + 'static> Guest for Child<B, T, E>
@@ -108,7 +111,8 @@ where
     fn run(self: Box<Self>) -> Pin<Box<dyn Future<Output = Result<(), Cancelled>>>> {
         Box::pin(async move {
             let Child { promise, scope, body } = *{ self };
-            promise.fulfil(Panic::catch_future(scope.fail_fast(body)).await);
+            let ended = Panic::catch_future(scope.fail_fast(body)).await;
+            promise.fulfil(ended.map(|ended| Unclaimed(Some(ended))));
             Ok(())
         })
     }

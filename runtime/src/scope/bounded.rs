@@ -1,11 +1,11 @@
 //! A scope around a single future: what timeouts and shields are made of.
 
 use super::region::{self, Region};
-use crate::context::Core;
+use crate::context::{Core, OnDrop};
 use crate::driver::{Nanos, Tick};
-use crate::error::{Cancelled, Reason};
+use crate::error::{Cancelled, discard, discarding};
 use crate::report::ReportKind;
-use crate::tree::{Count, Kind};
+use crate::tree::{Count, Kind, NodeId};
 use pin_project_lite::pin_project;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -20,6 +20,16 @@ pub(crate) enum Limit {
     Shield,
     /// A grace period that starts at once.
     Cleanup,
+}
+
+/// What the output of a cancelled future holds (G7).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    NoFailure,
+    /// The output stands even if the future was cut short.
+    Failure,
+    /// Something inside failed, and the output's type does not tell whether it holds that failure.
+    Unknown,
 }
 
 enum State {
@@ -41,10 +51,17 @@ pin_project! {
     /// Runs a future in a node of its own, and joins that node. It passes its caller's waker
     /// through, so a wake costs the same with it as without.
     pub(crate) struct Bounded<F: Future> {
-        // Before `state`, so that the future is dropped while its node stands.
         #[pin]
         stage: Stage<F>,
         state: State,
+    }
+
+    impl<F: Future> PinnedDrop for Bounded<F> {
+        fn drop(this: Pin<&mut Self>) {
+            if let State::Open(_) = this.state {
+                this.abandon();
+            }
+        }
     }
 }
 
@@ -60,7 +77,13 @@ impl<F: Future> Future for Bounded<F> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.poll_with(cx, |_| false)
+        self.poll_with(cx, |_, node| {
+            if node.is_blamed() && size_of::<F::Output>() > 0 {
+                Content::Unknown
+            } else {
+                Content::NoFailure
+            }
+        })
     }
 }
 
@@ -77,7 +100,11 @@ impl<T, E: From<Cancelled>, F: Future<Output = Result<T, E>>> Future for Flatten
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T, E>> {
-        self.project().bounded.poll_with(cx, Result::is_err).map(|result| result?)
+        let content = |output: &F::Output, node: NodeId| match output {
+            Err(_) if node.is_blamed() => Content::Failure,
+            _ => Content::NoFailure,
+        };
+        self.project().bounded.poll_with(cx, content).map(|result| result?)
     }
 }
 
@@ -88,13 +115,45 @@ impl<F: Future> Bounded<F> {
         Flatten { bounded: self }
     }
 
-    /// Polls it. An output that `is_error` stands, though the future was cut short, if a scope inside
-    /// had failures: `Cancelled` in its place would lose them (G7).
+    /// Its node, from its first poll until it returns.
+    pub(crate) fn node(&self) -> Option<NodeId> {
+        if let State::Open(region) = &self.state { Some(region.node) } else { None }
+    }
+
+    /// Whether the future has ended, so that at most the join is left.
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self.stage, Stage::Joining { .. })
+    }
+
+    /// Says that its drop is planned, so that it is not counted as a dropped scope.
+    pub(crate) fn finish_early(&self) {
+        if let State::Open(region) = &self.state
+            && !region.node.has_children()
+        {
+            region.finish();
+        }
+    }
+
+    /// Drops the future or its output while the node stands, because nobody will poll it again.
+    #[cold]
+    fn abandon(self: Pin<&mut Self>) {
+        let has_ended = self.has_ended();
+        let mut this = self.project();
+        let State::Open(Region { core, node }) = &*this.state else { return };
+        let _cut_off = OnDrop(|| match node.kind.get() {
+            Kind::Shield if !has_ended || node.cut.get() => core.skip_cleanup(*node, None),
+            _ => send_held_reports(core, *node),
+        });
+        let _discarding = discarding();
+        this.stage.set(Stage::Joining { output: None });
+    }
+
+    /// Polls it. `content` is asked about the output of a future that was cancelled.
     #[inline]
-    fn poll_with(
+    pub(super) fn poll_with(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        is_error: impl Fn(&F::Output) -> bool,
+        content: impl FnOnce(&F::Output, NodeId) -> Content,
     ) -> Poll<Result<F::Output, Cancelled>> {
         let mut this = self.project();
         if let State::Fresh(name, limit, duration) = *this.state {
@@ -112,31 +171,32 @@ impl<F: Future> Bounded<F> {
             let polling = core.begin_poll(node, was_cancelled);
             let polled = future.poll(cx);
             let must_drop = polling.end(was_cancelled && polled.is_pending());
-            let output = match polled {
-                Poll::Ready(output) => Some(output),
-                Poll::Pending if must_drop => None,
+            match polled {
+                Poll::Ready(output) => this.stage.set(Stage::Joining { output: Some(output) }),
+                Poll::Pending if must_drop => {
+                    let _discarding = discarding();
+                    this.stage.set(Stage::Joining { output: None });
+                }
                 Poll::Pending => {
                     park(region, was_cancelled, cx);
                     return Poll::Pending;
                 }
-            };
-            this.stage.set(Stage::Joining { output });
+            }
         }
 
         ready!(region.poll_join(cx));
         region.finish();
-        let cut = node.cut.get().then(|| cut_short(region));
-        let blamed = cut.is_some() && node.is_blamed();
-        *this.state = State::Closed;
         let StageProjection::Joining { output } = this.stage.project() else {
             unreachable!("the future has ended")
         };
-        Poll::Ready(
-            cut.filter(|_| !(blamed && output.as_ref().is_some_and(is_error))).map_or_else(
-                || Ok(output.take().expect("only a cancellation drops the future")),
-                Err,
-            ),
-        )
+        let cut = if node.is_cancelled() {
+            let content = output.as_ref().map_or(Content::NoFailure, |it| content(it, node));
+            settle_cancelled(region, content, &mut || discard(output.take()))
+        } else {
+            Ok(())
+        };
+        *this.state = State::Closed;
+        Poll::Ready(cut.map(|()| output.take().expect("only a cancellation drops the future")))
     }
 }
 
@@ -165,14 +225,13 @@ fn open_shield(
     grace: Nanos,
     cx: &Context<'_>,
 ) -> Poll<Result<Region, Cancelled>> {
-    let parent = core.node();
-    let exempt = limit == Limit::Cleanup || (parent.is_cancelled() && parent.grant_shield());
-    if !exempt {
-        ready!(core.admit(cx))?;
+    if limit == Limit::Shield {
+        ready!(core.admit_shield(cx, name, grace))?;
     }
+    let starts_now = limit == Limit::Cleanup || core.node().is_cancelled();
     let region = Region::open(core, Kind::Shield, name, Tick::NEVER)?;
     region.node.add_extra(|extra| extra.grace = grace);
-    if exempt {
+    if starts_now {
         region.core.tree(|tree| tree.start_grace(region.node));
     }
     Poll::Ready(Ok(region))
@@ -189,14 +248,37 @@ fn park(region: &Region, was_cancelled: bool, cx: &Context<'_>) {
     }
 }
 
-/// The cancellation that cut the future short (G6).
+/// Decides whether the output of a cancelled future stands. If not, it fails with the cancellation
+/// that cut the future short (G6), and what the output held is reported (G7).
 #[cold]
-fn cut_short(region: &Region) -> Cancelled {
+fn settle_cancelled(
+    region: &Region,
+    content: Content,
+    discard_output: &mut dyn FnMut(),
+) -> Result<(), Cancelled> {
     let (core, node) = (&region.core, region.node);
-    let cancelled = node.cancelled().expect("only a cancellation cuts");
-    core.tree(|tree| tree.count(node, Count::Error(cancelled.label())));
-    if (node.kind.get(), cancelled.reason()) == (Kind::Shield, Reason::Deadline) {
+    let (cancelled, is_cut) = (node.cancelled().expect("it is cancelled"), node.cut.get());
+    let has_overrun = is_cut && node.kind.get() == Kind::Shield;
+    let stands = !is_cut || content == Content::Failure;
+    if has_overrun || (stands && content != Content::NoFailure) {
+        core.node().blame(node.take_held_reports());
+    }
+    if is_cut {
+        core.tree(|tree| tree.count(node, Count::Error(cancelled.label())));
+    }
+    if has_overrun {
         core.report(ReportKind::Overrun, node, None, None);
     }
-    cancelled
+    if stands {
+        return Ok(());
+    }
+    discard_output();
+    if content == Content::Unknown {
+        send_held_reports(core, node);
+    }
+    Err(cancelled)
+}
+
+fn send_held_reports(core: &Core, node: NodeId) {
+    node.take_held_reports().into_iter().for_each(|report| report.send(core.hook.as_ref()));
 }

@@ -128,12 +128,12 @@ impl ScopeBuilder {
     /// # Cancellation
     /// The scope fails if a cancellation cut any of its waits short, even if the body returns `Ok`.
     /// If this future is dropped, so are the children; their operations are cancelled, and the
-    /// enclosing scope waits for those.
+    /// enclosing scope waits for those. Its cleanup is then [skipped](crate::Fault::Skipped).
     ///
     /// # Panics
     /// A panic in the body or in a child resumes here, after the rest has been joined.
     #[inline]
-    pub fn fail_fast<'env, T, E>(
+    pub fn fail_fast<'env, T, E: 'env>(
         self,
         body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,
     ) -> impl Future<Output = Result<T, ScopeError<E>>> {
@@ -143,6 +143,9 @@ impl ScopeBuilder {
     /// Runs the scope, and gives each child's failure or panic to `on_failure`. `Continue` lets the
     /// others go on. `Break` escalates, and then all is as in [`fail_fast`](Self::fail_fast). A
     /// failure of the body always escalates.
+    ///
+    /// `on_failure` also gets the cleanup inside the scope that was [skipped](crate::Fault::Skipped).
+    /// There `Break` cancels nothing: the scope fails when it ends.
     ///
     /// # Errors
     /// As for `fail_fast`, without the failures that `on_failure` let pass.
@@ -154,7 +157,7 @@ impl ScopeBuilder {
     /// A panic that is escalated resumes here, after the rest has been joined.
     #[inline]
     #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-    pub fn supervise<'env, T, E>(
+    pub fn supervise<'env, T, E: 'env>(
         self,
         on_failure: impl FnMut(Failure<E>) -> ControlFlow<Failure<E>>,
         body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,

@@ -12,7 +12,7 @@
 
 use super::roster::Roster;
 use crate::context::{OnDrop, OwnWaker};
-use crate::error::Cancelled;
+use crate::error::{Cancelled, discarding};
 use crate::memory::{Recycler, prefetch};
 use crate::span::Span;
 use crate::tree::{NodeId, NodeRef};
@@ -33,6 +33,8 @@ pub(super) struct Header {
     pub(super) is_background: bool,
     /// The scope was not open, so the child never started.
     pub(super) was_refused: Cell<bool>,
+    /// It ended after it was told of a cancellation.
+    pub(super) was_told: Cell<bool>,
     /// `None` once the child has ended, or if it never started.
     pub(super) node: Cell<Option<NodeId>>,
     /// What to wake for whoever awaits the task.
@@ -47,8 +49,10 @@ struct WithOutcome<T> {
 }
 
 #[repr(C)]
-struct Whole<T, F> {
+struct Whole<T, F, U> {
     front: WithOutcome<T>,
+    /// Takes a value that nobody awaited.
+    on_unclaimed: U,
     future: UnsafeCell<Option<F>>,
 }
 
@@ -61,7 +65,7 @@ struct Calls {
     size: usize,
 }
 
-impl<T, E, F: Future<Output = Result<T, E>>> Whole<T, F> {
+impl<T, E, F: Future<Output = Result<T, E>>, U: Fn(T, &Header)> Whole<T, F, U> {
     const CALLS: &'static Calls = &Calls {
         poll: Self::poll,
         give_up: Self::give_up,
@@ -72,7 +76,7 @@ impl<T, E, F: Future<Output = Result<T, E>>> Whole<T, F> {
     unsafe fn poll(this: NonNull<Header>, waker: OwnWaker, error: NonNull<()>) -> Poll<()> {
         // SAFETY: the caller's promises. The future is pinned (rule 1) and is ours alone (rule 2).
         let (front, mut slot, error) = unsafe {
-            let Whole { front, future } = this.cast::<Self>().as_ref();
+            let Whole { front, future, .. } = this.cast::<Self>().as_ref();
             (front, Pin::new_unchecked(&mut *future.get()), error.cast::<Option<E>>().as_mut())
         };
         let future = slot.as_mut().as_pin_mut().expect("an ended child is not polled");
@@ -89,10 +93,11 @@ impl<T, E, F: Future<Output = Result<T, E>>> Whole<T, F> {
     unsafe fn give_up(this: NonNull<Header>, instead: Cancelled) {
         // SAFETY: as in `poll`.
         let (front, mut slot) = unsafe {
-            let Whole { front, future } = this.cast::<Self>().as_ref();
+            let Whole { front, future, .. } = this.cast::<Self>().as_ref();
             (front, Pin::new_unchecked(&mut *future.get()))
         };
         front.outcome.set(front.outcome.take().or(Some(Err(instead))));
+        let _discarding = discarding();
         slot.set(None);
     }
 
@@ -100,7 +105,12 @@ impl<T, E, F: Future<Output = Result<T, E>>> Whole<T, F> {
         // SAFETY: `spawn` took this room for this type, and the last hold is going.
         let _free = OnDrop(|| unsafe { recycler.give(this.cast::<Self>()) });
         // SAFETY: nothing else points to it, and what it borrows is alive (rule 3).
-        unsafe { this.cast::<Self>().drop_in_place() };
+        let _drop = OnDrop(|| unsafe { this.cast::<Self>().drop_in_place() });
+        // SAFETY: it is alive until those two run.
+        let Whole { front, on_unclaimed, .. } = unsafe { this.cast::<Self>().as_ref() };
+        if let Some(Ok(value)) = front.outcome.take() {
+            on_unclaimed(value, &front.header);
+        }
     }
 }
 
@@ -134,11 +144,16 @@ impl Drop for Hold<'_> {
 pub(super) fn spawn<'s, T: 's, E>(
     roster: &'s Roster,
     future: impl Future<Output = Result<T, E>> + 's,
+    on_unclaimed: impl Fn(T, &Header) + 's,
     is_background: bool,
 ) -> (Child<'s, E>, Claim<'s, T>) {
     #[inline(always)]
-    fn calls<T, E, F: Future<Output = Result<T, E>>>(_: NonNull<Whole<T, F>>) -> &'static Calls {
-        Whole::<T, F>::CALLS
+    fn calls<T, E, F, U>(_: NonNull<Whole<T, F, U>>) -> &'static Calls
+    where
+        F: Future<Output = Result<T, E>>,
+        U: Fn(T, &Header),
+    {
+        Whole::<T, F, U>::CALLS
     }
     let whole = roster.region.core.recycler.take();
     let header = Header {
@@ -146,13 +161,14 @@ pub(super) fn spawn<'s, T: 's, E>(
         holds: Cell::new(2),
         is_background,
         was_refused: Cell::new(false),
+        was_told: Cell::new(false),
         node: Cell::new(None),
         joiner: Cell::default(),
         span: Cell::new(Span::none()),
     };
     let front = WithOutcome { header, outcome: Cell::new(None) };
     // SAFETY: the room is for this type, and is ours.
-    unsafe { whole.write(Whole { front, future: UnsafeCell::new(Some(future)) }) };
+    unsafe { whole.write(Whole { front, on_unclaimed, future: UnsafeCell::new(Some(future)) }) };
     let hold = || Hold { header: whole.cast(), roster };
     (Child(hold(), PhantomData), Claim(hold(), PhantomData))
 }

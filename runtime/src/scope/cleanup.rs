@@ -1,38 +1,79 @@
 //! What outlasts cancellation or a scope's children: `shield`, `defer` and `own`.
 
+use super::bounded::Content;
 use super::roster::Phase;
 use super::{Bounded, Limit, Scope};
 use crate::context::Core;
-use crate::error::Cancelled;
-use crate::report::ReportKind;
-use std::pin::Pin;
+use crate::error::{Cancelled, Failure, Fault, Panic};
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::time::Duration;
 
 /// Runs cleanup that has to wait, though a scope around it is cancelled.
 ///
 /// Outer cancellation and outer deadlines do not reach `future`. They start its grace period
-/// instead, and when that ends it is cancelled, reported as [`ReportKind::Overrun`] under `name`,
-/// and fails. A cancelled task may run 63 shields one after another; more are refused.
+/// instead, and when that ends it is cancelled, reported as [`Overrun`](crate::ReportKind::Overrun)
+/// under `name`, and fails.
+///
+/// A cancelled task may open any number of shields, and each gets its whole grace period. New ones
+/// are refused once the longest grace period that it has named has passed since its first. A shield
+/// that is refused, or whose future is dropped while it runs, is [skipped](Fault::Skipped) cleanup:
+/// that is reported, and fails the nearest scope.
 ///
 /// # Errors
 /// That of `future`, or a [`Cancelled`] if it overran or was refused. The first stands, even after
 /// an overrun, if a scope inside had failures of its own.
 ///
 /// # Cancellation
-/// What follows the shield is cancelled as before. An error from a shield in a cancelled task is
-/// kept in [`ScopeError::after_cancel`](crate::ScopeError::after_cancel), apart from the first cause.
+/// What follows the shield is cancelled as before. If a cancelled task returns the shield's error,
+/// that is a failure of the task, and not an effect of the cancellation.
 pub async fn shield<T, E: From<Cancelled>>(
     name: &'static str,
     grace: Duration,
     future: impl Future<Output = Result<T, E>>,
 ) -> Result<T, E> {
-    let result = Bounded::new(name, Limit::Shield, grace.into(), future).flatten().await;
-    if result.is_err() {
-        // Cleanup that failed did not finish, so a cancelled caller counts as cut short.
-        let _ = Core::current().check();
-    }
-    result
+    let error = match run_shielded(name, Limit::Shield, grace, future).await {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(failure)) => {
+            Core::current()
+                .node()
+                .blame(std::iter::once(&failure).filter_map(Failure::hold_report));
+            failure.into_error()
+        }
+        Err(cancelled) => cancelled.into(),
+    };
+    // Cleanup that failed did not finish, so a cancelled caller counts as cut short.
+    let _ = Core::current().check();
+    Err(error)
+}
+
+/// Runs a shield or a `defer`. It is `Cancelled` if that overran or was refused.
+pub(super) async fn run_shielded<T, E>(
+    name: &'static str,
+    limit: Limit,
+    grace: Duration,
+    future: impl Future<Output = Result<T, E>>,
+) -> Result<Result<T, Failure<E>>, Cancelled> {
+    // It is a `Failure` from the start, because it may be dropped during the join.
+    let tracked = async {
+        let fault = match Panic::catch_future(future).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => Fault::Error(error),
+            Err(panic) => Fault::Panic(panic),
+        };
+        let core = Core::current();
+        Err(match &fault {
+            Fault::Error(error) if core.node().is_echo(error) => Failure::silent(name, fault),
+            _ => core.failure(core.node(), None, fault),
+        })
+    };
+    let content = |output: &Result<T, Failure<E>>, _| match output {
+        Err(failure) if !failure.is_silent() => Content::Failure,
+        _ => Content::NoFailure,
+    };
+    let mut bounded = pin!(Bounded::new(name, limit, grace.into(), tracked));
+    poll_fn(|cx| bounded.as_mut().poll_with(cx, content)).await
 }
 
 pub(super) struct Deferred<'s, E> {
@@ -75,8 +116,8 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     ///
     /// A failure or an overrun fails the scope, and is kept in
     /// [`cleanup_failures`](crate::ScopeError::cleanup_failures). If the scope's future is dropped,
-    /// or this is called from cleanup, `cleanup` cannot run, and that is reported as
-    /// [`ReportKind::SkippedCleanup`].
+    /// or this is called from cleanup, `cleanup` cannot run. It is then [skipped](Fault::Skipped):
+    /// that is reported, and fails the nearest scope that is left.
     pub fn defer(
         &'s self,
         name: &'static str,
@@ -85,7 +126,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     ) {
         let region = &self.roster.region;
         if self.roster.phase.get() == Phase::Closed {
-            return region.core.report(ReportKind::SkippedCleanup, region.node, Some(name), None);
+            return region.core.skip_cleanup(region.node, Some(name));
         }
         let deferred = Deferred { name, grace, future: Box::pin(cleanup) };
         self.cleanup(|cleanup| cleanup.deferred.push(deferred));

@@ -21,11 +21,11 @@ pub use spawner::Spawner;
 pub use task::Task;
 
 use crate::buf::Pool;
-use crate::error::Cancelled;
+use crate::error::{Cancelled, Fault, discard};
 use crate::memory::Share;
 use crate::span::Span;
 use crate::task::cancellable;
-use child::Child;
+use child::{Child, Header};
 use cleanup::Cleanup;
 use roster::Roster;
 use std::cell::{OnceCell, RefCell};
@@ -38,7 +38,7 @@ use std::rc::Rc;
 ///
 /// `'s` is the life of the scope, and `'env` that of what it borrows from outside. `E` is the
 /// error type of the body and of every child.
-pub struct Scope<'s, 'env: 's, E> {
+pub struct Scope<'s, 'env: 's, E: 'env> {
     host: spawner::Host,
     roster: Roster,
     // This borrows the scope itself, which the compiler allows only if it has no destructor. The
@@ -61,10 +61,11 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         name: &'static str,
         child: impl Future<Output = Result<T, E>> + 's,
     ) -> Task<'s, T> {
-        self.start(name, child, false)
+        self.start(name, child, |value, _| discard(value), false)
     }
 
     /// Starts a child whose error is a value for whoever awaits it, and not a failure of the scope.
+    /// If nobody does, the error is [reported](crate::Report).
     ///
     /// The scope still waits for it, and still fails if its own deadline cuts the child short, so
     /// give a child that may hang a shorter [`timeout`](crate::time::timeout). A panic is a failure.
@@ -73,7 +74,14 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         name: &'static str,
         child: impl Future<Output = Result<T, X>> + 's,
     ) -> Task<'s, Result<T, X>> {
-        self.spawn(name, async { Ok(child.await) })
+        let region = &self.roster.region;
+        let on_unclaimed = move |result, header: &Header| match result {
+            Err(error) if !header.was_told.get() => {
+                discard(region.core.failure(region.node, Some(name), Fault::Error(error)));
+            }
+            result => discard(result),
+        };
+        self.start(name, async { Ok(child.await) }, on_unclaimed, false)
     }
 
     /// Starts a child that is cancelled, and joined, once the body and the other children have
@@ -83,7 +91,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         name: &'static str,
         child: impl Future<Output = Result<T, E>> + 's,
     ) -> Task<'s, T> {
-        self.start(name, child, true)
+        self.start(name, child, |value, _| discard(value), true)
     }
 
     #[inline(always)]
@@ -91,10 +99,11 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         &'s self,
         name: &'static str,
         future: impl Future<Output = Result<T, E>> + 's,
+        on_unclaimed: impl Fn(T, &Header) + 's,
         background: bool,
     ) -> Task<'s, T> {
         let Roster { region, span, .. } = &self.roster;
-        let (child, claim) = child::spawn(&self.roster, future, background);
+        let (child, claim) = child::spawn(&self.roster, future, on_unclaimed, background);
         match self.roster.check_open() {
             Ok(()) => {
                 let task = self.roster.enrol(name, child);

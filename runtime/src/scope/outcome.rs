@@ -1,30 +1,86 @@
 //! Collecting what goes wrong in a scope, and making its result (G6, G7).
 
 use super::run::Runner;
-use crate::error::{Failure, Fault, Panic, Reason, ScopeError};
-use crate::report::ReportKind;
+use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason, ScopeError, discard};
 use crate::tree::NodeId;
 use std::ops::ControlFlow;
 
 impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E, P> {
+    /// Gives the failure of the child `name` to the policy.
     #[cold]
-    pub(super) fn supervise(&mut self, failure: Failure<E>) {
-        match Panic::catch(|| (self.policy)(failure)) {
-            Ok(ControlFlow::Continue(())) => {}
-            Ok(ControlFlow::Break(failure)) => self.escalate(failure),
-            Err(panic) => self.escalate(Failure::new(self.node().name.get(), Fault::Panic(panic))),
+    pub(super) fn supervise(&mut self, name: &'static str, fault: Fault<E>) {
+        if let Some(failure) = self.ask_policy(self.core().failure(self.node(), Some(name), fault))
+        {
+            self.escalate(failure);
         }
+    }
+
+    /// Gives the policy the cleanup inside the scope that could not run. That cancels nothing.
+    #[inline(always)]
+    pub(super) fn supervise_skipped(&mut self) {
+        if self.node().has_skipped() {
+            self.take_skipped();
+        }
+    }
+
+    #[cold]
+    fn take_skipped(&mut self) {
+        for name in self.node().take_skipped() {
+            let fault = Fault::Skipped(Cancelled::new(Reason::SkippedCleanup, name));
+            let Some(failure) = self.ask_policy(Failure::silent(name, fault)) else { continue };
+            // Once for each name, or a scope that lives long would pile them up.
+            let is_it =
+                |it: &Failure<E>| it.task() == name && matches!(it.peek(), Fault::Skipped(_));
+            let cleanup = &mut self.causes().cleanup;
+            if !(is_it(&failure) && cleanup.iter().any(is_it)) {
+                cleanup.push(failure);
+            }
+        }
+    }
+
+    /// Returns the failure unless the policy takes it.
+    fn ask_policy(&mut self, failure: Failure<E>) -> Option<Failure<E>> {
+        match Panic::catch(|| (self.policy)(failure)) {
+            // The policy may have looked at it, but it has not dealt with it.
+            Ok(verdict) => verdict.break_value().inspect(Failure::note_unseen),
+            Err(panic) => {
+                self.fail(Fault::Panic(panic));
+                None
+            }
+        }
+    }
+
+    /// The scope's result (G6, G7).
+    #[inline(always)]
+    pub(super) fn conclude(&mut self) -> Result<T, ScopeError<E>> {
+        self.supervise_skipped();
+        self.scope.roster.region.finish();
+        let cut = self.node().cut.get();
+        if cut || self.causes.0.as_ref().is_some_and(|all| all.all_failures().next().is_some()) {
+            return Err(self.error(cut));
+        }
+        Ok(self.value.0.take().expect("a body that was neither cut short nor failed has a value"))
     }
 }
 
 impl<T, E, P> Runner<'_, '_, T, E, P> {
+    pub(super) fn causes(&mut self) -> &mut Causes<E> {
+        self.causes.0.get_or_insert_default()
+    }
+
+    /// Fails the scope under its own name.
     #[cold]
-    pub(super) fn escalate(&mut self, failure: Failure<E>) {
-        let cut = self.node().cut.get();
-        self.failed_first |= self.core().tree(|tree| tree.cancel(self.node(), Reason::Failure));
-        let causes = self.causes.get_or_insert_default();
-        causes.cancelled_first |= cut && causes.failures.is_empty();
+    pub(super) fn fail(&mut self, fault: Fault<E>) {
+        self.escalate(self.core().failure(self.node(), None, fault));
+    }
+
+    fn escalate(&mut self, failure: Failure<E>) {
+        let (core, node) = (self.core(), self.node());
+        let causes = self.causes();
+        causes.cancelled_first |= node.cut.get() && causes.failures.is_empty();
         causes.failures.push(failure);
+        self.failed_first |= core.tree.cancel(node, Reason::Failure);
+        core.flush();
     }
 
     /// Keeps what a task returned after it was told of a cancellation (G7). If that was the task's
@@ -32,68 +88,45 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
     #[cold]
     pub(super) fn keep_apart(&mut self, name: &'static str, error: E) {
         if self.node().is_cancelled() {
-            self.causes
-                .get_or_insert_default()
-                .after_cancel
-                .push(Failure::new(name, Fault::Error(error)));
+            self.causes().after_cancel.push(Failure::silent(name, Fault::Error(error)));
+        } else if let Err(panic) = Panic::catch(|| discard(error)) {
+            self.fail(Fault::Panic(panic));
         }
-    }
-
-    /// The scope's result (G6, G7).
-    #[inline(always)]
-    pub(super) fn conclude(&mut self) -> Result<T, ScopeError<E>> {
-        self.scope.roster.region.finish();
-        let cut = self.node().cut.get();
-        let failed = self
-            .causes
-            .as_ref()
-            .is_some_and(|causes| !(causes.failures.is_empty() && causes.cleanup.is_empty()));
-        if cut || failed {
-            return Err(self.error(cut));
-        }
-        Ok(self.value.take().expect("a body that was neither cut short nor failed has a value"))
     }
 
     #[cold]
     fn error(&mut self, cut: bool) -> ScopeError<E> {
         let (core, node) = (self.core(), self.node());
-        let mut causes = self.causes.take().unwrap_or_default();
-        if causes
-            .failures
-            .iter()
-            .chain(&causes.cleanup)
-            .any(|failure| matches!(failure.fault(), Fault::Panic(_)))
-        {
-            core.tree(|tree| tree.count_error(node, "panic", causes.failures.len()));
-            let mut first = None;
-            for failure in causes.failures.into_iter().chain(causes.cleanup) {
-                let name = failure.task();
-                match failure.into_fault() {
-                    Fault::Panic(panic) if first.is_none() => first = Some(panic),
-                    fault => self.report_lost(name, &fault),
-                }
-            }
-            first.expect("there is a panic").resume();
+        if let Err(panic) = Panic::catch(|| discard(self.value.0.take())) {
+            self.causes().cleanup.push(core.failure(node, None, Fault::Panic(panic)));
         }
-        let failed = !causes.failures.is_empty();
-        if !self.failed_first && (cut || failed) {
-            causes.cancelled = node.cancelled();
+        let failures = self.causes().failures.len();
+        if let Some(failure) = self.causes().take(Failure::is_panic) {
+            core.tree(|tree| tree.count_error(node, "panic", failures));
+            discard(self.causes.0.take());
+            failure.resume();
         }
-        if failed {
-            node.parent.get().into_iter().for_each(NodeId::blame);
-        }
+        let mut causes = self.causes.0.take().unwrap_or_default();
+        causes.cancelled = node.cancelled().filter(|_| !self.failed_first && (cut || failures > 0));
+        // Whoever asked for the cancellation knows of it, and is better served by the error.
+        let gives_way = |cancelled: Cancelled| {
+            let first = causes.all_failures().next().map(Failure::peek);
+            cancelled.reason() == Reason::Request && matches!(first, Some(Fault::Error(_)))
+        };
+        causes.cancelled_first = (causes.cancelled_first || failures == 0)
+            && causes.cancelled.is_some_and(|cancelled| !gives_way(cancelled));
         let error = ScopeError(causes);
-        core.tree(|tree| tree.count_error(node, error.label(), error.failures().len()));
+        core.tree(|tree| tree.count_error(node, error.label(), failures));
+        error.blame(core.node());
         error
     }
+}
 
-    /// Reports a failure that cannot be returned. An overrun was reported when it happened.
-    pub(super) fn report_lost(&self, name: &'static str, fault: &Fault<E>) {
-        let (kind, detail) = match fault {
-            Fault::Panic(panic) => (ReportKind::Panic, Some(panic.message())),
-            Fault::Error(_) => (ReportKind::LostError, None),
-            Fault::Overrun(_) => return,
-        };
-        self.core().report(kind, self.node(), Some(name), detail);
+impl<E> ScopeError<E> {
+    /// Tells the node that receives this whether it is more than a cancellation.
+    pub(crate) fn blame(&self, receiver: NodeId) {
+        if self.0.all_failures().next().is_some() {
+            receiver.blame(self.0.all_failures().filter_map(Failure::hold_report));
+        }
     }
 }

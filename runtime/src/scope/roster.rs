@@ -128,8 +128,9 @@ impl Roster {
     pub(super) fn discharge<E>(&self, task: NodeId, child: &Child<'_, E>) {
         let header = child.header();
         let was_queued = task.work.get() == Work::Queued;
-        if task.is_cancelled() && !self.region.node.is_cancelled() {
-            self.withdrawn.update(|count| count - 1);
+        if task.is_cancelled() {
+            header.was_told.set(task.was_told());
+            self.withdrawn.update(|count| count - u32::from(!self.region.node.is_cancelled()));
         }
         self.count(header.is_background).update(|count| count - 1);
         header.node.set(None);
@@ -206,7 +207,10 @@ impl Roster {
     }
 
     pub(super) fn cancel_children(&self) {
-        self.region.core.tree(|tree| self.tasks().for_each(|task| self.withdraw(tree, task)));
+        // The newest come first, so this does not walk over those that an earlier call cancelled.
+        let any_left = || self.len() > self.withdrawn.get() && !self.region.node.is_cancelled();
+        let tasks = self.tasks().take_while(|_| any_left());
+        self.region.core.tree(|tree| tasks.for_each(|task| self.withdraw(tree, task)));
     }
 
     fn withdraw(&self, tree: &Tree, task: NodeId) {

@@ -4,7 +4,7 @@ use super::Scope;
 use super::child::{Child, Seated};
 use super::roster::{Phase, Roster};
 use crate::context::{Core, OwnWaker};
-use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason};
+use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason, Unclaimed, discarding};
 use crate::span::Span;
 use crate::tree::{NodeId, Run, Work};
 use std::ops::ControlFlow;
@@ -25,8 +25,8 @@ enum Ending {
 pub(super) struct Runner<'s, 'env, T, E, P> {
     pub(super) scope: &'s Scope<'s, 'env, E>,
     pub(super) policy: P,
-    pub(super) value: Option<T>,
-    pub(super) causes: Option<Box<Causes<E>>>,
+    pub(super) value: Unclaimed<T>,
+    pub(super) causes: Unclaimed<Box<Causes<E>>>,
     /// The scope's cancellation came from one of its own failures.
     pub(super) failed_first: bool,
 }
@@ -35,7 +35,13 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     /// The only runner of `scope`.
     #[inline(always)]
     pub(super) fn new(scope: &'s Scope<'s, 'env, E>, policy: P) -> Self {
-        Runner { scope, policy, value: None, causes: None, failed_first: false }
+        Runner {
+            scope,
+            policy,
+            value: Unclaimed(None),
+            causes: Unclaimed(None),
+            failed_first: false,
+        }
     }
 
     /// Runs each ready child once, and the body if it is ready, until all have ended.
@@ -61,8 +67,11 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         if let Some(first) = node.begin_pass() {
             self.pass(first);
         }
-        if !yielded && node.woken.replace(false) && body.is_some() {
-            self.poll_body(body.as_mut());
+        if !yielded && node.woken.replace(false) {
+            self.supervise_skipped();
+            if body.is_some() {
+                self.poll_body(body.as_mut());
+            }
         }
         if body.is_none() && roster.len() == 0 {
             roster.phase.set(Phase::Closed);
@@ -87,7 +96,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         let polled = poll_node(core, node, |waker| {
             let future = body.as_mut().as_pin_mut().expect("the body has not ended");
             match roster.span.in_scope(|| waker.lend(|cx| future.poll(cx))) {
-                Poll::Ready(Some(Ok(value))) => self.value = Some(value),
+                Poll::Ready(Some(Ok(value))) => self.value.0 = Some(value),
                 Poll::Ready(result) => error = result.and_then(Result::err),
                 Poll::Pending => {
                     // Innermost first: a cancelled body is not dropped while it has children (G8).
@@ -100,7 +109,10 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             Poll::Ready(())
         });
         let Poll::Ready(ending) = polled else { return };
-        let dropped = Panic::catch(|| body.set(None));
+        let dropped = Panic::catch(|| {
+            let _discarding = matches!(ending, Ending::Condemned).then(discarding);
+            body.set(None);
+        });
         roster.phase.set(Phase::Children);
         if !matches!((&ending, &error, &dropped), (Ending::Returned, None, Ok(()))) {
             self.body_failed(error, [ending.panic(), dropped.err()]);
@@ -110,14 +122,14 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
 
     #[cold]
     fn body_failed(&mut self, error: Option<E>, panics: [Option<Panic>; 2]) {
-        let (name, told) = (self.node().name.get(), self.node().was_told());
+        let node = self.node();
         match error {
-            Some(error) if told => self.keep_apart(name, error),
-            Some(error) => self.escalate(Failure::new(name, Fault::Error(error))),
+            Some(error) if node.is_echo(&error) => self.keep_apart(node.name.get(), error),
+            Some(error) => self.fail(Fault::Error(error)),
             None => {}
         }
         for panic in panics.into_iter().flatten() {
-            self.escalate(Failure::new(name, Fault::Panic(panic)));
+            self.fail(Fault::Panic(panic));
         }
     }
 
@@ -154,7 +166,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn end_child(&mut self, task: NodeId, child: Seated<'s, E>) {
         let (name, child) = (task.name.get(), child.take());
         self.roster().discharge(task, &child);
@@ -172,15 +184,15 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         let name = task.name.get();
         let failed = Cancelled::new(Reason::Failure, self.node().name.get());
         let dropped = Panic::catch(|| child.give_up(task.cancelled().unwrap_or(failed)));
-        let (told, child) = (task.was_told(), child.take());
+        let (is_echo, child) = (error.as_ref().is_some_and(|it| task.is_echo(it)), child.take());
         self.roster().discharge(task, &child);
         match error {
-            Some(error) if told => self.keep_apart(name, error),
-            Some(error) => self.supervise(Failure::new(name, Fault::Error(error))),
+            Some(error) if is_echo => self.keep_apart(name, error),
+            Some(error) => self.supervise(name, Fault::Error(error)),
             None => {}
         }
         for panic in [ending.panic(), dropped.err()].into_iter().flatten() {
-            self.supervise(Failure::new(name, Fault::Panic(panic)));
+            self.supervise(name, Fault::Panic(panic));
         }
         self.let_go(name, child);
     }
@@ -193,7 +205,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             drop(child);
         });
         if let Err(panic) = dropped {
-            self.supervise(Failure::new(name, Fault::Panic(panic)));
+            self.supervise(name, Fault::Panic(panic));
         }
         let (roster, node) = (self.roster(), self.node());
         roster.move_up();

@@ -135,7 +135,7 @@ unsafe fn adopt<E>(
         poll_fn(|cx| span.in_scope(|| job.as_mut().poll(cx))).await;
         Ok::<(), E>(())
     };
-    scope.roster.enrol(name, child::spawn(&scope.roster, future, background).0);
+    scope.roster.enrol(name, child::spawn(&scope.roster, future, |(), _| {}, background).0);
     region.core.tree(|tree| tree.count(region.node, Count::ServiceTask));
     Ok(())
 }

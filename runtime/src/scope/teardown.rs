@@ -1,14 +1,11 @@
 //! Emptying a scope in the order of G10: after its join, or because its future was dropped.
 
+use super::Limit;
 use super::child::Child;
-use super::cleanup::Deferred;
+use super::cleanup::{Deferred, run_shielded};
 use super::roster::Phase;
 use super::run::Runner;
-use super::{Bounded, Limit};
-use crate::context::OnDrop;
-use crate::error::{Cancelled, Failure, Fault, Panic, Reason};
-use crate::report::ReportKind;
-use std::cell::Cell;
+use crate::error::{Cancelled, Failure, Fault, Panic, Reason, discard};
 use std::future::poll_fn;
 use std::pin::pin;
 use std::{mem, thread};
@@ -30,40 +27,25 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
         let (core, node, scope) = (self.core(), self.node(), self.scope);
         let region = &scope.roster.region;
         let next_deferred = || scope.cleanup(|cleanup| cleanup.deferred.pop());
-        let running = Cell::new(None);
-        let _if_dropped = OnDrop(|| {
-            if let Some(name) = running.get() {
-                core.report(ReportKind::SkippedCleanup, node, Some(name), None);
-            }
-        });
         while let Some(Deferred { name, grace, future }) = next_deferred() {
-            running.set(Some(name));
-            let mut bounded = pin!(Some(Bounded::new(name, Limit::Cleanup, grace.into(), future)));
+            let mut running = pin!(Some(run_shielded(name, Limit::Cleanup, grace, future)));
             let ending = poll_fn(|cx| {
                 core.assert_current();
-                let bounded = bounded.as_mut().as_pin_mut().expect("it has not ended");
-                Panic::catch(|| core.poll_task(node, || bounded.poll(cx)))?.map(Ok)
-            })
-            .await;
-            running.set(None);
-            let fault = match ending {
-                Ok(Ok(Ok(()))) => None,
-                Ok(Ok(Err(error))) => Some(Fault::Error(error)),
-                Ok(Err(overrun)) => Some(Fault::Overrun(overrun)),
-                Err(panic) => Some(Fault::Panic(panic)),
+                let running = running.as_mut().as_pin_mut().expect("it has not ended");
+                Panic::catch(|| core.poll_task(node, || running.poll(cx)))?.map(Ok)
+            });
+            let panicked = |panic| core.failure(node, Some(name), Fault::Panic(panic));
+            let failure = match ending.await {
+                Ok(Ok(ended)) => ended.err(),
+                Ok(Err(overrun)) => Some(Failure::silent(name, Fault::Overrun(overrun))),
+                Err(panic) => Some(panicked(panic)),
             };
-            for fault in
-                fault.into_iter().chain(Panic::catch(|| bounded.set(None)).err().map(Fault::Panic))
-            {
-                self.causes.get_or_insert_default().cleanup.push(Failure::new(name, fault));
-            }
+            let dropped = Panic::catch(|| running.set(None)).err().map(panicked);
+            failure.into_iter().chain(dropped).for_each(|it| self.causes().cleanup.push(it));
             poll_fn(|cx| region.poll_join(cx)).await;
         }
         for panic in self.drop_owned() {
-            self.causes
-                .get_or_insert_default()
-                .cleanup
-                .push(Failure::new(region.node.name.get(), Fault::Panic(panic)));
+            self.causes().cleanup.push(core.failure(node, None, Fault::Panic(panic)));
         }
         poll_fn(|cx| region.poll_join(cx)).await;
     }
@@ -76,42 +58,53 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
     /// Empties a scope that was dropped before its end, in the order of G10. No panic can cut this
     /// short, since `own` relies on that order.
     #[cold]
-    fn tear_down(&self) {
-        let (core, node, scope) = (self.core(), self.node(), self.scope);
-        scope.roster.phase.set(Phase::Closed);
-        let tasks: Vec<_> = scope.roster.tasks().collect();
-        // SAFETY: they are this scope's tasks (the tree's rule 1), each is taken once, and no pass is
-        // under way while the runner is dropped.
-        let take = |&task| unsafe { Child::<E>::of(task, &scope.roster) }.take();
-        let mut children: Vec<_> = tasks.iter().rev().map(take).collect();
-        let deferred = scope.cleanup(|cleanup| mem::take(&mut cleanup.deferred));
-        let skipped: Vec<_> = deferred.iter().rev().map(|deferred| deferred.name).collect();
-
+    fn tear_down(&mut self) {
+        self.scope.roster.phase.set(Phase::Closed);
         let mut panics = Vec::new();
-        let mut attempt = |code: &mut dyn FnMut()| panics.extend(Panic::catch(code).err());
-        attempt(&mut || scope.roster.abandon());
-        let instead = Cancelled::new(Reason::Request, node.name.get());
-        children.iter_mut().for_each(|child| attempt(&mut || child.give_up(instead)));
-        children.iter().for_each(|child| child.header().node.set(None));
-        attempt(&mut || core.tree(|tree| tasks.iter().for_each(|&task| tree.remove(task))));
-        panics.extend(children.into_iter().filter_map(|child| Panic::catch(|| drop(child)).err()));
-        panics.extend(
-            deferred.into_iter().rev().filter_map(|deferred| Panic::catch(|| drop(deferred)).err()),
-        );
-        panics.extend(self.drop_owned());
-
-        for failure in self.causes.iter().flat_map(|all| all.failures.iter().chain(&all.cleanup)) {
-            self.report_lost(failure.task(), failure.fault());
-        }
-        skipped
-            .into_iter()
-            .for_each(|name| core.report(ReportKind::SkippedCleanup, node, Some(name), None));
+        self.drop_children(&mut panics);
+        self.skip_cleanup(&mut panics);
         let resumed = (!panics.is_empty() && !thread::panicking()).then(|| panics.remove(0));
-        panics
-            .iter()
-            .for_each(|panic| core.report(ReportKind::Panic, node, None, Some(panic.message())));
+        let failure = |panic| self.core().failure::<E>(self.node(), None, Fault::Panic(panic));
+        discard(Vec::from_iter(panics.into_iter().map(failure)));
         if let Some(panic) = resumed {
             panic.resume();
+        }
+    }
+
+    fn drop_children(&self, panics: &mut Vec<Panic>) {
+        let (core, roster) = (self.core(), self.roster());
+        let tasks: Vec<_> = roster.tasks().collect();
+        // SAFETY: they are this scope's tasks (the tree's rule 1), each is taken once, and no pass is
+        // under way while the runner is dropped.
+        let take = |&task| unsafe { Child::<E>::of(task, roster) }.take();
+        let mut children: Vec<_> = tasks.iter().rev().map(take).collect();
+
+        panics.extend(Panic::catch(|| roster.abandon()).err());
+        let instead = Cancelled::new(Reason::Request, self.node().name.get());
+        for child in &mut children {
+            panics.extend(Panic::catch(|| child.give_up(instead)).err());
+        }
+        children.iter().for_each(|child| child.header().node.set(None));
+        let remove = || core.tree(|tree| tasks.iter().for_each(|&task| tree.remove(task)));
+        panics.extend(Panic::catch(remove).err());
+        panics.extend(children.into_iter().filter_map(|child| Panic::catch(|| drop(child)).err()));
+    }
+
+    /// Drops the deferred futures and the owned values, and reports what the scope cannot return.
+    fn skip_cleanup(&mut self, panics: &mut Vec<Panic>) {
+        let (core, node) = (self.core(), self.node());
+        let deferred = self.scope.cleanup(|cleanup| mem::take(&mut cleanup.deferred));
+        let skipped: Vec<_> = deferred.iter().rev().map(|deferred| deferred.name).collect();
+        panics.extend(deferred.into_iter().rev().filter_map(|it| Panic::catch(|| drop(it)).err()));
+        panics.extend(self.drop_owned());
+        for failure in self.causes.0.iter().flat_map(|causes| &causes.cleanup) {
+            if let Fault::Skipped(_) = failure.peek() {
+                core.tree.leave_skipped(node, failure.task());
+            }
+        }
+        panics.extend(Panic::catch(|| discard(self.causes.0.take())).err());
+        for name in skipped {
+            panics.extend(Panic::catch(|| core.skip_cleanup(node, Some(name))).err());
         }
     }
 }

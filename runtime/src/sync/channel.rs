@@ -1,11 +1,14 @@
 //! A bounded queue with any number of senders and receivers.
 
 use super::Permits;
+use crate::context::Core;
 use crate::error::Cancelled;
+use crate::time::within;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::error::Error;
 use std::rc::Rc;
+use std::time::Duration;
 use std::{fmt, io, mem};
 
 /// Makes a queue that holds at most `capacity` messages. Both ends can be cloned or shared, and
@@ -65,15 +68,29 @@ impl<T> Sender<T> {
     /// [`SendError::Closed`] if every receiver is gone.
     ///
     /// # Cancellation
-    /// If this returns, the message is either queued or in the error. It is lost with a future that
-    /// is dropped, and with an error that is: a scope, [`timeout`](crate::time::timeout) or
-    /// [`within`](crate::time::within) that cuts the wait short returns its own error in place of
-    /// this one. To keep the message, wait with [`reserve`](Self::reserve) and send afterwards.
+    /// If this returns, the message is either queued or in the error. To limit the wait, use
+    /// [`send_timeout`](Self::send_timeout). In a [`select!`](crate::select!), wait with
+    /// [`reserve`](Self::reserve), since a losing arm drops what was moved into it.
     pub async fn send(&self, message: T) -> Result<(), SendError<T>> {
         match self.reserve().await {
             Ok(Some(reservation)) => reservation.send(message),
             Ok(None) => Err(SendError::Closed(message)),
             Err(cancelled) => Err(SendError::Cancelled(message, cancelled)),
+        }
+    }
+
+    /// Like [`send`](Self::send), but waits for at most `budget`. Zero sends only if there is room now.
+    ///
+    /// # Errors
+    /// [`SendError::TimedOut`], with the message, if no room came. Otherwise as for `send`.
+    ///
+    /// # Cancellation
+    /// As for `send`.
+    pub async fn send_timeout(&self, message: T, budget: Duration) -> Result<(), SendError<T>> {
+        match within(budget, self.reserve()).await.flatten() {
+            Ok(Some(reservation)) => reservation.send(message),
+            Ok(None) => Err(SendError::Closed(message)),
+            Err(_) => send_late(message, |message| self.try_send(message)),
         }
     }
 
@@ -218,10 +235,24 @@ impl<T> fmt::Debug for Receiver<T> {
     }
 }
 
+/// Ends a timed send whose wait was cut short.
+pub(crate) fn send_late<T>(
+    message: T,
+    try_send: impl FnOnce(T) -> Result<(), SendError<T>>,
+) -> Result<(), SendError<T>> {
+    if let Err(cancelled) = Core::current().check() {
+        return Err(SendError::Cancelled(message, cancelled));
+    }
+    try_send(message).map_err(|error| match error {
+        SendError::Full(message) => SendError::TimedOut(message),
+        other => other,
+    })
+}
+
 /// Why a message was not sent, and the message.
 ///
-/// As an [`io::Error`] it is `BrokenPipe`, `WouldBlock` or the cancellation, and the message is
-/// dropped.
+/// As an [`io::Error`] it is `BrokenPipe`, `WouldBlock`, `TimedOut` or the cancellation, and the
+/// message is dropped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SendError<T> {
@@ -229,6 +260,8 @@ pub enum SendError<T> {
     Closed(T),
     /// There was no room. Only `try_send` gives this.
     Full(T),
+    /// No room came in time. Only `send_timeout` gives this.
+    TimedOut(T),
     /// The wait for room was cancelled.
     Cancelled(T, Cancelled),
 }
@@ -237,7 +270,10 @@ impl<T> SendError<T> {
     /// The message that was not sent.
     #[must_use]
     pub fn into_inner(self) -> T {
-        let (Self::Closed(message) | Self::Full(message) | Self::Cancelled(message, _)) = self;
+        let (Self::Closed(message)
+        | Self::Full(message)
+        | Self::TimedOut(message)
+        | Self::Cancelled(message, _)) = self;
         message
     }
 }
@@ -247,6 +283,7 @@ impl<T> fmt::Debug for SendError<T> {
         match self {
             Self::Closed(_) => write!(f, "Closed(..)"),
             Self::Full(_) => write!(f, "Full(..)"),
+            Self::TimedOut(_) => write!(f, "TimedOut(..)"),
             Self::Cancelled(_, cancelled) => write!(f, "Cancelled(.., {cancelled:?})"),
         }
     }
@@ -257,6 +294,7 @@ impl<T> fmt::Display for SendError<T> {
         match self {
             Self::Closed(_) => write!(f, "the channel has no receiver left"),
             Self::Full(_) => write!(f, "the channel is full"),
+            Self::TimedOut(_) => write!(f, "the channel stayed full for too long"),
             Self::Cancelled(_, cancelled) => cancelled.fmt(f),
         }
     }
@@ -269,6 +307,7 @@ impl<T> From<SendError<T>> for io::Error {
         match error {
             SendError::Closed(_) => Self::new(io::ErrorKind::BrokenPipe, SendError::Closed(())),
             SendError::Full(_) => Self::new(io::ErrorKind::WouldBlock, SendError::Full(())),
+            SendError::TimedOut(_) => Self::new(io::ErrorKind::TimedOut, SendError::TimedOut(())),
             SendError::Cancelled(_, cancelled) => cancelled.into(),
         }
     }

@@ -15,6 +15,7 @@ mod permits;
 mod semaphore;
 mod turnstile;
 
+pub(crate) use channel::send_late;
 pub use channel::{Receiver, Reservation, SendError, Sender, channel};
 pub use event::Event;
 pub use mutex::{Mutex, MutexGuard};

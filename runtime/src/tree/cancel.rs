@@ -1,23 +1,9 @@
 //! Cancelling a subtree, and knowing when its work has stopped.
 
-use super::node::{Cause, Told};
-use super::{Count, Kind, NodeId, NodeRef, Notify, Tree, Work};
+use super::node::Cause;
+use super::{Kind, NodeId, NodeRef, Notify, Tree, Work};
 use crate::error::{Cancelled, Reason};
 use std::rc::Rc;
-
-/// Refusals in one poll before a task must yield, and such polls before it is dropped (G8).
-pub(crate) const PATIENCE: u8 = 64;
-
-/// What becomes of a cancelled future that is still pending.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    /// It waits for something of ours that will end.
-    Keep,
-    /// It waits only for futures from elsewhere.
-    Drop,
-    /// It keeps swallowing `Cancelled`.
-    DropAndReport,
-}
 
 impl Tree {
     /// Cancels a node and all beneath it, unless an earlier cause has. Returns whether it did.
@@ -81,6 +67,7 @@ impl Tree {
         if shield.work.get() != Work::Stopping {
             self.set_work(shield, Work::Stopping);
             self.set_deadline(shield, self.clock.now().after(shield.grace()));
+            shield.note_grace();
         }
     }
 
@@ -129,79 +116,5 @@ impl Tree {
         }
         node.joining.set(node.busy.get() > 0);
         !node.joining.get()
-    }
-
-    /// Judges a cancelled node whose future returned `Pending` (G8). `swallowing` says that it was
-    /// made to yield, and `inner` that a cancelled scope or task inside it has yet to end.
-    pub(crate) fn judge(&self, node: NodeId, swallowing: bool, inner: bool) -> Verdict {
-        node.extra(|extra| extra.shielding = false);
-        let verdict = if swallowing {
-            if node.strike() { Verdict::Keep } else { Verdict::DropAndReport }
-        } else if inner || node.busy.get() > 0 {
-            Verdict::Keep
-        } else if node.has_children() && node.strike() {
-            // A wait of ours was woken and not polled, as when a combinator yields half-way.
-            self.wake(node);
-            Verdict::Keep
-        } else {
-            Verdict::Drop
-        };
-        if verdict != Verdict::Keep {
-            self.count(node, Count::ForcedDrop);
-            node.tell();
-        }
-        verdict
-    }
-}
-
-impl NodeId {
-    /// Fails if the node is cancelled, which then counts as a wait cut short.
-    #[inline(always)]
-    pub(crate) fn check(self) -> Result<(), Cancelled> {
-        if self.is_cancelled() { Err(self.tell()) } else { Ok(()) }
-    }
-
-    /// Records that the node's cancellation cut something short, in every node that the same
-    /// cancellation reached on the way up (G6).
-    #[cold]
-    pub(crate) fn tell(self) -> Cancelled {
-        let cause = self.cause().expect("only a cancelled node is told");
-        let shares_it = |node: &NodeId| node.cause().is_some_and(|own| Rc::ptr_eq(&own, &cause));
-        let mut from_a_child = false;
-        for node in self.ancestry().take_while(shares_it) {
-            if node.told.get() == Told::No && !from_a_child {
-                node.told.set(Told::Yes);
-            }
-            if node.cut.replace(true) {
-                break;
-            }
-            from_a_child = node.kind.get() == Kind::Task;
-        }
-        cause.cancelled
-    }
-
-    /// Records that a scope inside the node ended with failures, which its task should keep (G7).
-    pub(crate) fn blame(self) {
-        for node in self.ancestry().take_while(|node| node.is_cancelled()) {
-            node.told.set(Told::Blamed);
-            if matches!(node.kind.get(), Kind::Task | Kind::Scope) {
-                break;
-            }
-        }
-    }
-
-    /// Uses up some of a cancelled node's patience. Returns false when there is none left.
-    fn strike(self) -> bool {
-        self.strikes.update(|strikes| strikes.saturating_add(1));
-        self.strikes.get() < PATIENCE
-    }
-
-    /// Whether a cancelled node may open another shield. One after another would ignore the
-    /// cancellation for ever, so each costs a strike, but those that start side by side share one.
-    pub(crate) fn grant_shield(self) -> bool {
-        self.add_extra(|extra| {
-            extra.shielding = (extra.shielding && self.busy.get() > 0) || self.strike();
-            extra.shielding
-        })
     }
 }

@@ -17,13 +17,14 @@ mod cancel;
 mod deadline;
 mod job;
 mod node;
+mod outcome;
 mod ready;
 mod record;
 mod store;
 
-pub(crate) use cancel::{PATIENCE, Verdict};
 pub(crate) use job::Stop;
 pub(crate) use node::{Kind, Node, Run, Work};
+pub(crate) use outcome::{PATIENCE, TimerKey, Verdict};
 pub(crate) use ready::Notify;
 pub(crate) use record::{Count, Probe};
 pub(crate) use store::{NodeId, NodeRef};
@@ -153,6 +154,7 @@ impl Tree {
             assert!(child.kind.get() != Kind::Task, "a scope removes its tasks");
             self.adopt(child, parent);
         }
+        node.take_skipped().into_iter().for_each(|name| self.leave_skipped(parent, name));
         self.set_work(node, Work::None);
         self.set_notify(node, Notify::NOBODY);
         node.cause.set(None);

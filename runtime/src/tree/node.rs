@@ -1,5 +1,6 @@
 //! What the tree is made of.
 
+use super::outcome::EndState;
 use super::ready::Target;
 use super::{NodeId, NodeRef, Stop};
 use crate::driver::{Nanos, OpId, Tick};
@@ -71,7 +72,7 @@ pub(super) enum Told {
     /// Its own code has not been cut short, though that of a child may have been.
     No,
     Yes,
-    /// A scope inside it had failures, so the error is more than an echo in any case.
+    /// A scope or a shield inside it failed, so the error is more than an echo in any case.
     Blamed,
 }
 
@@ -96,8 +97,7 @@ pub(crate) struct Extra {
     pub(crate) trace: Option<TraceContext>,
     /// The true parent, on another core.
     pub(crate) remote_parent: Option<TaskId>,
-    /// A shield has cost this cancelled node a strike in the poll in progress.
-    pub(super) shielding: bool,
+    pub(super) end_state: Option<Box<EndState>>,
 }
 
 /// Two cache lines, of which a wake or a poll touches only the first.
@@ -112,7 +112,7 @@ pub(crate) struct Node {
     pub(crate) held: Cell<bool>,
     /// It has nothing left to do but wait for `busy` to reach 0.
     pub(crate) joining: Cell<bool>,
-    /// In its last poll it waited for a task, which takes no leaf.
+    /// In its last poll it waited for a task or yielded, neither of which takes a leaf.
     pub(crate) awaits_task: Cell<bool>,
     /// The cancellation cut a wait short or dropped a task, here or beneath (G6).
     pub(crate) cut: Cell<bool>,

@@ -144,3 +144,27 @@ fn a_panic_out_of_a_pass_drops_the_children_that_were_still_to_run() {
         assert_eq!(log.events(), ["first", "dropped", "dropped", "dropped"]);
     });
 }
+
+/// If each call walked over all the earlier children, this would take an hour.
+#[test]
+fn cancelling_and_spawning_in_a_loop_that_never_yields_is_linear() {
+    with_epoll(|builder| {
+        run(&builder, async {
+            let told = std::cell::Cell::new(0);
+            let restless = job(async |s, _| {
+                for _ in 0..300_000 {
+                    s.cancel_children();
+                    s.spawn("child", async {
+                        told.update(|told| {
+                            told + u32::from(ringfence::task::check_cancelled().is_err())
+                        });
+                        Ok(())
+                    });
+                }
+                Ok(())
+            });
+            restless.await.unwrap();
+            assert_eq!(told.get(), 299_999);
+        });
+    });
+}

@@ -196,7 +196,11 @@ fn an_error_that_a_panic_displaces_is_reported() {
 
 #[test]
 fn failures_in_a_scope_that_is_dropped_before_it_can_return_them_are_reported() {
-    let expected = [(ReportKind::LostError, "job/failing"), (ReportKind::Panic, "job/panicking")];
+    let expected = [
+        (ReportKind::SkippedCleanup, "job/linger"),
+        (ReportKind::LostError, "job/failing"),
+        (ReportKind::Panic, "job/panicking"),
+    ];
     reporting(&expected, async || {
         let mut joining = Box::pin(job(async |s, _| {
             s.spawn("failing", fail("no"));

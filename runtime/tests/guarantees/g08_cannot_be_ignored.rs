@@ -1,10 +1,12 @@
 //! G8: cancellation cannot be ignored, and cleanup gets only the grace that it names.
 
 use crate::support::*;
-use futures_util::future::{join, join_all};
+use futures_util::StreamExt;
+use futures_util::future::{join, join_all, select};
+use futures_util::stream::FuturesUnordered;
 use ringfence::observe::stats;
-use ringfence::task::{cancellable, check_cancelled};
-use ringfence::time::{deadline, now, sleep, timeout, within};
+use ringfence::task::{cancellable, check_cancelled, yield_now};
+use ringfence::time::{deadline, interval, now, sleep, timeout, within};
 use ringfence::{Fault, Reason, ReportKind, scope, shield};
 use ringfence_net::TcpListener;
 use ringfence_testkit::*;
@@ -74,7 +76,7 @@ fn a_task_that_swallows_cancelled_yields_after_64_refusals_and_is_dropped_after_
         let (refusals, polls) = (Cell::new(0), Cell::new(0));
         let cancelled = job(async |s, cancel| {
             s.spawn("stubborn", async {
-                let mut stubborn = pin!(swallow(&refusals, async || drop(forever().await)));
+                let mut stubborn = pin!(swallow(&refusals, async || _ = yield_now().await));
                 poll_fn(|cx| {
                     assert_eq!(refusals.get(), 64 * polls.replace(polls.get() + 1));
                     stubborn.as_mut().poll(cx)
@@ -109,23 +111,157 @@ fn a_loop_that_respawns_a_refused_child_is_dropped() {
 }
 
 #[test]
-fn shields_cannot_be_chained_for_ever_alone_or_overlapping() {
-    for chains in [1, 2] {
-        reporting(&[(ReportKind::IgnoredCancellation, "job")], async || {
-            let (rounds, granted) = (Cell::new(0), Cell::new(0));
-            let pause = async || {
-                let paused = shield("pause", LONG, sleep(Duration::from_micros(100))).await;
-                granted.update(|count| count + u32::from(paused.is_ok()));
-                assert!(granted.get() < 200, "the task ignored its cancellation");
+fn an_endless_loop_of_shields_ends_with_the_grace_and_the_refused_one_is_named() {
+    let reports =
+        [(ReportKind::SkippedCleanup, "job/pause"), (ReportKind::IgnoredCancellation, "job")];
+    for (chains, waits) in [(1, true), (2, true), (1, false)] {
+        reporting(&reports, async || {
+            let start = now();
+            let chain = async || loop {
+                // Far from its own grace, which is a real time on most backends.
+                let pause = async { if waits { yield_now().await } else { Ok(()) } };
+                let _ = shield("pause", SHORT * 40, pause).await;
             };
             let chained = job(async |_, cancel| {
                 cancel();
-                Ok(join_all((0..chains).map(|_| swallow(&rounds, &pause))).await.len())
+                Ok(join_all((0..chains).map(|_| chain())).await.len())
             });
-            chained.await.unwrap_err();
-            assert!(granted.get() >= 63, "only {} shields ran", granted.get());
+            assert_eq!(names(chained.await.unwrap_err().cleanup_failures()), ["pause"]);
+            assert!(now() - start >= SHORT * 40, "a shield was refused within the grace");
         });
     }
+}
+
+#[test]
+fn a_cancelled_task_flushes_any_number_of_records_with_a_shield_each() {
+    reporting(&[], async || {
+        let flushed = Cell::new(0);
+        let flushing = job(async |_, cancel| {
+            cancel();
+            forever().await.unwrap_err();
+            for record in 0..5000 {
+                let write = async { if record % 10 == 0 { yield_now().await } else { Ok(()) } };
+                shield("flush", LONG, write).await?;
+                flushed.update(|count| count + 1);
+            }
+            Ok(())
+        });
+        assert_eq!(cancellation(flushing.await), (Reason::Request, "job"));
+        assert_eq!(flushed.get(), 5000);
+    });
+}
+
+#[test]
+fn every_member_of_a_cancelled_futures_unordered_cleans_up_whether_it_had_started_or_not() {
+    for has_started in [true, false] {
+        reporting(&[], async || {
+            let (started, cleaned) = (Cell::new(0), Cell::new(0));
+            let member = async || {
+                started.update(|count| count + 1);
+                forever().await.unwrap_err();
+                shield("clean", LONG, sleep(SHORT)).await.unwrap();
+                cleaned.update(|count| count + 1);
+            };
+            let members = job(async |s, cancel| {
+                s.spawn("members", async {
+                    FuturesUnordered::from_iter((0..10_000).map(|_| member())).count().await;
+                    Ok(())
+                });
+                while has_started && started.get() < 10_000 {
+                    yield_now().await?;
+                }
+                Ok(cancel())
+            });
+            members.await.unwrap_err();
+            assert_eq!(cleaned.get(), 10_000);
+        });
+    }
+}
+
+#[test]
+fn a_first_shield_is_granted_however_long_ago_the_cancellation_was() {
+    with_simulator(|builder| {
+        run(&builder, async {
+            let log = Log::default();
+            let slow = job(async |s, _| {
+                s.defer("slow", LONG, async { Ok(sleep(LONG / 2).await?) });
+                forever().await
+            });
+            let late = timeout(SHORT, async {
+                slow.await.unwrap_err();
+                shield("first", SHORT, log.run("first")).await?;
+                shield("second", SHORT, async { Outcome::Ok(sleep(SHORT / 2).await?) }).await?;
+                shield("third", SHORT, async { Outcome::Ok(sleep(SHORT * 3 / 4).await?) }).await?;
+                shield("fourth", SHORT, log.run("fourth")).await
+            });
+            late.await.unwrap_err();
+            assert_eq!(log.events(), ["first", "fourth"]);
+        });
+    });
+}
+
+#[test]
+fn a_shield_gets_its_whole_grace_beside_a_loop_that_swallows_cancelled() {
+    reporting(&[(ReportKind::IgnoredCancellation, "job")], async || {
+        let (log, rounds) = (Log::default(), Cell::new(0));
+        let mixed = job(async |_, cancel| {
+            cancel();
+            let flush = shield("flush", LONG, async {
+                wait_until(|| rounds.get() >= 64 * 64).await;
+                sleep(SHORT).await?;
+                log.run("flushed").await
+            });
+            join(flush, swallow(&rounds, async || _ = yield_now().await)).await.0
+        });
+        mixed.await.unwrap_err();
+        assert_eq!(log.events(), ["flushed"]);
+    });
+}
+
+#[test]
+fn a_cancelled_heartbeat_beats_at_most_once() {
+    for (is_interval, was_waiting) in [(true, true), (true, false), (false, true), (false, false)] {
+        reporting(&[(ReportKind::IgnoredCancellation, "job/heart")], async || {
+            let (beats, mut hourly) = (Cell::new(0), interval(LONG * 60).unwrap());
+            hourly.tick().await.unwrap();
+            let beating = job(async |s, cancel| {
+                s.spawn::<()>("heart", async {
+                    loop {
+                        match is_interval {
+                            true => drop(select(pin!(hourly.tick()), pin!(foreign())).await),
+                            false => {
+                                drop(select(Box::pin(sleep(LONG * 60)), pin!(foreign())).await)
+                            }
+                        }
+                        beats.update(|count| count + 1);
+                    }
+                });
+                if was_waiting {
+                    sleep(SHORT).await?;
+                }
+                Ok(cancel())
+            });
+            beating.await.unwrap_err();
+            assert_eq!(beats.get(), 1);
+        });
+    }
+}
+
+#[test]
+fn a_timer_that_has_refused_still_works_in_a_shield_and_others_still_refuse() {
+    reporting(&[], async || {
+        let mut ticks = interval(SHORT).unwrap();
+        let cancelled = job(async |_, cancel| {
+            cancel();
+            ticks.tick().await.unwrap_err();
+            sleep(LONG).await.unwrap_err();
+            sleep(LONG).await.unwrap_err();
+            shield("tick", LONG, ticks.tick()).await.unwrap();
+            Ok(())
+        });
+        cancelled.await.unwrap_err();
+        ticks.tick().await.unwrap();
+    });
 }
 
 #[test]
@@ -159,7 +295,7 @@ fn a_flush_within_its_grace_arrives_and_one_that_never_ends_is_stopped_and_named
         });
         let error = stopping.await.unwrap_err();
         assert!(now() - start >= SHORT * 3, "the grace began before the cancellation");
-        assert_eq!((names(error.after_cancel()), stats().operations), (vec!["b"], 0));
+        assert_eq!((names(error.failures()), stats().operations), (vec!["b"], 0));
         drop(client);
         assert_eq!(with_pool(async |pool| recv_to_end(&server, pool).await).await, b"flushed");
     });

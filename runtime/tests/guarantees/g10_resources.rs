@@ -67,7 +67,7 @@ fn a_dropped_scope_keeps_the_order_though_a_destructor_panics() {
 
 #[test]
 fn a_panic_in_a_defer_or_an_owned_value_keeps_the_order() {
-    reporting(&[(ReportKind::Panic, "job/job")], async || {
+    reporting(&[(ReportKind::Panic, "job")], async || {
         let log = Log::default();
         let ended = job(async |s, _| {
             furnish(s, &log);
@@ -132,11 +132,11 @@ fn the_buffer_of_a_dropped_scope_stays_until_its_send_is_reaped() {
 }
 
 #[test]
-fn a_defer_from_cleanup_cannot_run_and_is_reported() {
+fn a_defer_from_cleanup_cannot_run_and_fails_the_scope() {
     reporting(&[(ReportKind::SkippedCleanup, "job/late")], async || {
         let late = job(async |s, _| {
             Ok(s.defer("cleanup", LONG, async { Ok(s.defer("late", LONG, panics("it ran"))) }))
         });
-        late.await.unwrap();
+        assert_eq!(names(late.await.unwrap_err().cleanup_failures()), ["late"]);
     });
 }

@@ -12,10 +12,12 @@ mod g04_one_result;
 mod g05_nothing_lost;
 mod g06_no_false_success;
 mod g07_causes;
+mod g07_every_failure_surfaces;
 mod g08_cannot_be_ignored;
 mod g09_deadlines;
 mod g10_resources;
 mod g11_spawn_while_open;
+mod g12_dropped_cleanup;
 mod g12_sound;
 
 mod allocations;

@@ -1,12 +1,13 @@
 //! G12 at random: wakers, destructors, policies and the report hook all call back into the runtime.
-//! They poll, drop and cancel scopes, spawn, and panic. Debug builds assert the tree's rules
-//! meanwhile, and AddressSanitizer sees the rest.
+//! They poll, drop, forget and cancel scopes, spawn, and panic. Debug builds assert the tree's rules
+//! meanwhile, and AddressSanitizer sees the rest. `RINGFENCE_SEEDS` sets how many games run on each
+//! backend.
 
 use crate::support::*;
 use ringfence::observe::stats;
 use ringfence::task::yield_now;
 use ringfence::time::{idle_timeout, sleep, within};
-use ringfence::{CancelHandle, Scope, Spawner, scope, shield};
+use ringfence::{CancelHandle, Scope, Spawner, scope, select, shield};
 use ringfence_net::TcpStream;
 use ringfence_testkit::*;
 use std::cell::{Cell, RefCell};
@@ -23,19 +24,20 @@ use std::{io, ptr, thread};
 type Boxed<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
 
 const TICK: Duration = Duration::from_millis(1);
-/// Games on each backend.
-const ROUNDS: u32 = 30;
 
 thread_local! {
     static RANDOM: RefCell<fastrand::Rng> = const { RefCell::new(fastrand::Rng::with_seed(0)) };
     /// How many more times `meddle` may act, and how many calls of it are on the stack.
     static FUEL: Cell<u32> = const { Cell::new(0) };
     static DEPTH: Cell<u32> = const { Cell::new(0) };
+    static MAY_FORGET: Cell<bool> = const { Cell::new(false) };
     static ALIVE: Cell<u32> = const { Cell::new(0) };
     /// Panics other than those of `meddle`, which skip the hook.
     static REAL_PANICS: Cell<u32> = const { Cell::new(0) };
 
     static FUTURES: RefCell<Vec<Boxed<'static>>> = const { RefCell::new(Vec::new()) };
+    /// Futures that are never polled or dropped again while their runtime lives.
+    static FORGOTTEN: RefCell<Vec<Boxed<'static>>> = const { RefCell::new(Vec::new()) };
     static SPAWNERS: RefCell<Vec<Spawner>> = const { RefCell::new(Vec::new()) };
     static HANDLES: RefCell<Vec<CancelHandle>> = const { RefCell::new(Vec::new()) };
     static WAKERS: RefCell<Vec<Waker>> = const { RefCell::new(Vec::new()) };
@@ -93,6 +95,9 @@ fn act() {
     match (below(20), spawner) {
         (0, _) => panic::resume_unwind(Box::new(())),
         (1 | 2, _) => drop(take_future()),
+        (12, _) if MAY_FORGET.get() => {
+            take_future().into_iter().for_each(|it| FORGOTTEN.with_borrow_mut(|all| all.push(it)))
+        }
         (3, _) => recent(&HANDLES).iter().for_each(CancelHandle::cancel),
         (4 | 5, _) => recent(&WAKERS).into_iter().for_each(Waker::wake),
         (6 | 7, _) => poll_and_keep(work(2)),
@@ -127,20 +132,30 @@ impl Drop for Token {
 fn work(levels: u8) -> Boxed<'static> {
     let mut future: Boxed<'static> = Box::pin(async move {
         let (stream, spawner) = (recent(&STREAMS), recent(&SPAWNERS));
-        match (below(if levels == 0 { 6 } else { 14 }), stream.zip(spawner)) {
+        match (below(if levels == 0 { 6 } else { 18 }), stream.zip(spawner)) {
             (0, _) => _ = yield_now().await,
             (1, _) => _ = foreign().await,
             (2, Some((stream, spawner))) => drop(stream.recv(spawner.pool()).await),
             (3, Some((stream, _))) => _ = stream.send_all("x").await,
             (0..6, _) => _ = sleep(TICK * below(3) as u32).await,
             (6, _) => _ = within(TICK, work(levels - 1)).await,
-            (7, _) => _ = shield("shield", TICK, succeed(work(levels - 1))).await,
+            (7, _) => _ = shield("shield", TICK, failing(levels - 1)).await,
             (8, _) => {
                 _ = idle_timeout(TICK, async |idle| {
                     succeed((idle.reset(), work(levels - 1)).1).await
                 })
                 .await
             }
+            (9 | 10, _) => {
+                let mut lent = work(levels - 1);
+                _ = select! {
+                    () = work(levels - 1) => {}, late () => meddle(),
+                    _ = some_scope(levels - 1) => {}
+                    () = &mut lent => {}
+                }
+            }
+            (11, _) => _ = scope("race").race([0, 1].map(|_| failing(levels - 1))).await,
+            (12, _) => _ = scope("batch").collect_all([0, 1].map(|_| failing(levels - 1))).await,
             _ => some_scope(levels - 1).await,
         }
     });
@@ -157,6 +172,29 @@ fn work(levels: u8) -> Boxed<'static> {
 
 async fn succeed(future: impl Future<Output = ()>) -> Outcome {
     Ok(future.await)
+}
+
+/// An error that meddles when it is printed or dropped.
+struct Meddling(#[expect(dead_code, reason = "it is there to be dropped")] Token);
+
+impl std::fmt::Debug for Meddling {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::fmt::Display for Meddling {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        meddle();
+        f.write_str("meddling")
+    }
+}
+
+impl std::error::Error for Meddling {}
+
+async fn failing(levels: u8) -> Outcome {
+    work(levels).await;
+    if below(2) == 0 { Ok(()) } else { Err(io::Error::other(Meddling(Token::new()))) }
 }
 
 async fn some_scope(levels: u8) {
@@ -189,13 +227,14 @@ async fn body<'s>(s: &'s Scope<'s, '_, io::Error>, levels: u8) -> Outcome {
             // Rust leaks a result if a local's destructor then panics, so the error has no box.
             if fails { Err(io::ErrorKind::Other.into()) } else { Ok(value) }
         });
-        match below(7) {
+        match below(8) {
             0 => task.cancel(),
             1 => drop(task.await?),
             2 => drop(s.spawn("keeper", async { Ok(task) })),
             3 => drop(s.spawn_background("joiner", async { Ok(task.await?) })),
             4 => s.defer("defer", TICK, holding(task, succeed(work(0)))),
             5 => s.cancel_children(),
+            6 => drop(s.spawn_optional("optional", failing(0))),
             _ => {}
         }
     }
@@ -210,9 +249,10 @@ fn whatever_user_code_does_from_inside_the_runtime_all_is_dropped_once() {
             REAL_PANICS.set(REAL_PANICS.get() + 1);
             print(info);
         }));
+        let rounds = std::env::var("RINGFENCE_SEEDS").map_or(30, |count| count.parse().unwrap());
         let seeds = Cell::new(0);
         with_every_backend(|builder| {
-            for _ in 0..ROUNDS {
+            for _ in 0..rounds {
                 seeds.update(|seed| seed + 1);
                 play(builder.clone(), seeds.get());
             }
@@ -226,6 +266,7 @@ fn play(builder: ringfence::Builder, seed: u64) {
     let (one, other) = runtime.block_on(pair());
     STREAMS.set([one, other].map(Rc::new).into());
     FUEL.set(300);
+    MAY_FORGET.set(seed.is_multiple_of(2));
     while FUEL.get() > 0 {
         let round = async {
             for _ in 0..20 {
@@ -240,6 +281,10 @@ fn play(builder: ringfence::Builder, seed: u64) {
     runtime.block_on(async { drop((FUTURES.take(), SPAWNERS.take(), STREAMS.take())) });
     drop((HANDLES.take(), WAKERS.take()));
     let left = runtime.block_on(async { stats() });
-    let left = (REAL_PANICS.get(), ALIVE.get(), left.tasks, left.operations, left.buffers);
-    assert_eq!(left, (0, 0, 0, 0, 0), "in round {seed}");
+    if FORGOTTEN.with_borrow(Vec::is_empty) {
+        assert_eq!((left.tasks, left.operations, left.buffers), (0, 0, 0), "in round {seed}");
+    }
+    drop(runtime);
+    drop(FORGOTTEN.take());
+    assert_eq!((REAL_PANICS.get(), ALIVE.get()), (0, 0), "in round {seed}");
 }

@@ -92,14 +92,14 @@ mod signatures {
         runtime.block_on::<F>(future)
     }
 
-    async fn fail_fast<'env, T, E>(
+    async fn fail_fast<'env, T, E: 'env>(
         builder: ScopeBuilder,
         body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,
     ) -> Result<T, ScopeError<E>> {
         builder.fail_fast::<T, E>(body).await
     }
 
-    async fn supervise<'env, T, E>(
+    async fn supervise<'env, T, E: 'env>(
         builder: ScopeBuilder,
         on_failure: impl FnMut(Failure<E>) -> ControlFlow<Failure<E>>,
         body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,

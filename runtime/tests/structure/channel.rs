@@ -1,16 +1,18 @@
 //! The bounded channel and the oneshot.
 
 use crate::forever;
+use futures_util::future::join;
 use ringfence::sync::{SendError, channel, oneshot};
 use ringfence::task::yield_now;
 use ringfence::time::{timeout, within};
 use ringfence::{CancelHandle, Cancelled, Reason, scope};
-use ringfence_testkit::{SHORT, on_every_backend, pair, poll_once};
+use ringfence_testkit::{LONG, SHORT, on_every_backend, pair, poll_once};
 use std::cell::Cell;
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 #[test]
 fn a_full_channel_holds_its_sender_back_and_keeps_the_order() {
@@ -161,4 +163,33 @@ fn an_always_ready_channel_and_a_yielding_loop_starve_neither_io_nor_deadlines()
         assert_eq!(all.await.unwrap(), io::ErrorKind::TimedOut);
         assert!(drained.get() > 0 && yielded.get() > 0);
     });
+}
+
+#[test]
+fn a_timed_send_hands_the_message_back() {
+    macro_rules! check {
+        ($channel:expr) => {
+            on_every_backend(async || {
+                let (sender, receiver) = $channel;
+                assert_eq!(sender.send_timeout(1, Duration::ZERO).await, Ok(()));
+                assert_eq!(
+                    sender.send_timeout(2, Duration::ZERO).await,
+                    Err(SendError::TimedOut(2))
+                );
+                assert_eq!(sender.send_timeout(3, SHORT).await, Err(SendError::TimedOut(3)));
+
+                let mut outer = None;
+                let cut = within(SHORT, async { outer = sender.send_timeout(4, LONG).await.err() });
+                let cancelled = cut.await.unwrap_err();
+                assert_eq!(outer, Some(SendError::Cancelled(4, cancelled)));
+
+                let (sent, first) = join(sender.send_timeout(5, LONG), receiver.recv()).await;
+                assert_eq!((sent, first, receiver.try_recv()), (Ok(()), Ok(Some(1)), Some(5)));
+                drop(receiver);
+                assert_eq!(sender.send_timeout(6, LONG).await, Err(SendError::Closed(6)));
+            })
+        };
+    }
+    check!(channel(1));
+    check!(ringfence::remote::channel(1));
 }

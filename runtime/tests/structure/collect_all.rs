@@ -40,7 +40,7 @@ fn cancellation_keeps_what_had_finished_and_marks_the_rest() {
         let incomplete = all.await.unwrap_err();
         assert_eq!(
             incomplete.to_string(),
-            "`all` was cancelled on request (jobs started: 6, finished: 3)"
+            "`all` was cancelled on request (jobs started: 6, finished: 3, failed: 1, the first with: broken)"
         );
         let outcomes = incomplete.into_outcomes().into_iter();
         let outcomes = Vec::from_iter(outcomes.map(|outcome| outcome.map(Result::ok)));

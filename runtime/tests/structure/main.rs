@@ -7,6 +7,7 @@ mod locks;
 mod quorum;
 mod ready;
 mod restart;
+mod select;
 mod shuffle;
 mod workers;
 

@@ -113,7 +113,7 @@ fn reports_are_inspected_whether_the_runtime_is_set_before_or_after() {
             assert!(ringfence_testkit::poll_once(dropped.as_mut()).await.is_pending());
             io::Result::Ok(())
         });
-        ran.unwrap();
+        assert_eq!(ran.unwrap_err().to_string(), "`skipped` is cleanup that could not run");
         assert_eq!(hooked.try_iter().count(), 1);
         assert_eq!(inspected.try_iter().collect::<Vec<_>>(), ["before", "after"]);
     });

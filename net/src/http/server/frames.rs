@@ -237,7 +237,7 @@ mod tests {
             assert!(!frames.has_uploads());
             let last = frame(GOAWAY, 0, 0, &[0, 0, 0, 3, 0, 0, 0, 1]);
             assert_eq!(frames.take_go_away(ErrorCode::Protocol), last);
-            assert_eq!(frames.take_go_away(ErrorCode::None), []);
+            assert_eq!(frames.take_go_away(ErrorCode::None), b"");
         }
     }
 }

@@ -170,7 +170,8 @@ impl<I: Intake> Future for Receive<'_, I> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        if let Err(cancelled) = ready!(this.poll_ready(cx)) {
+        let ready = ready!(this.poll_ready(cx));
+        if let Err(cancelled) = ready.and_then(|()| this.socket.core().check_wanted()) {
             this.waiting = Waiting::No;
             this.socket.interrupted.set(true);
             return Poll::Ready(Err(cancelled.into()));

@@ -2,7 +2,23 @@
 //!
 //! A seed makes a program and decides its races. The checks use the public API alone, against a
 //! record that the test keeps for itself. `RINGFENCE_SEEDS` sets how many seeds run.
+//!
+//! # What the checks allow
+//! They allow more than one outcome only where the guarantees do, or where the record cannot see.
+//!
+//! | Allowance | Why |
+//! |---|---|
+//! | A background child, a losing arm or job, a `defer` and a shield *may* be cancelled | When the last sibling ends, an arm wins or a grace period starts is the runtime's to know |
+//! | The error of a task that may have been told is a failure or not | G7 goes by whether it was told. Its number must still not show twice |
+//! | An inner timeout, `select!` or scope that failed may have cut the task around it | G6 counts an outer cancellation and not an inner one, and the error looks the same |
+//! | A receive that has returned may leave an operation until its pool's scope ends | G1 gives a standing receive to the pool's scope |
+//! | A wait on a pool may go on at rest, while buffers are held or reserved | A limit can deadlock |
+//! | A call may fail, and a wire be cut, in the runs that inject resets | The peer really has reset |
+//! | No deadline is checked beneath a shield | It depends on when the grace period started |
+//! | A bare error that the program kept across a wait need not surface again | It was returned to a caller, which is what G7 promises |
+//! | A bare error that was handled inside a cancelled `within` or arm may be reported too | The runtime drops an output that it cannot look into, and would rather repeat a failure than lose it |
 
+mod failures;
 mod plan;
 mod scopes;
 mod shadow;
@@ -11,12 +27,12 @@ mod waits;
 mod wire;
 mod world;
 
+use failures::{Failures, PLANNED};
 use ringfence::observe::{Stats, stats};
 use ringfence::time::sleep;
 use ringfence::{ReportKind, Runtime, sim};
 use shadow::OnDrop;
 use std::collections::{BTreeSet, HashSet};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, thread};
 use world::{Trace, World};
@@ -25,7 +41,7 @@ use world::{Trace, World};
 const AT_REST: Duration = Duration::from_secs(10);
 
 /// Runs the program that `program` makes, with the races that `seed` decides.
-fn run(program: u64, seed: u64) -> (Trace, Stats, Vec<ReportKind>) {
+fn run(program: u64, seed: u64) -> (Trace, Stats, Vec<ReportKind>, [u64; 2]) {
     let random = &mut fastrand::Rng::with_seed(!program);
     let plan = plan::program(random, AT_REST * 2);
     let _show = OnDrop(|| {
@@ -33,8 +49,8 @@ fn run(program: u64, seed: u64) -> (Trace, Stats, Vec<ReportKind>) {
             println!("{plan:?}");
         }
     });
-    let reports = Arc::new(Mutex::new(Vec::new()));
-    let hook = reports.clone();
+    let failures = Failures::default();
+    let (reports, hook) = (failures.reports.clone(), failures.reports.clone());
     let runtime = Runtime::builder()
         .simulate(seed)
         .queue_sizes(random.u32(1..16), 16)
@@ -47,25 +63,29 @@ fn run(program: u64, seed: u64) -> (Trace, Stats, Vec<ReportKind>) {
     let latency = Duration::from_micros(if random.bool() { 0 } else { random.u64(..100) });
     let network = sim::Network::new().capacity(capacity).latency(Duration::ZERO..=latency);
 
-    let trace = runtime.block_on(async {
+    let (trace, surfaced) = runtime.block_on(async {
         sim::set_network(network.resets(if may_be_reset { 0.05 } else { 0.0 }));
-        let world = World::new(capacity, may_be_reset).await;
+        let world = World::new(capacity, may_be_reset, failures).await;
         let watch = async {
             sleep(AT_REST).await.unwrap();
             world.check_at_rest();
             assert_eq!(*world.violations.borrow(), [""; 0]);
         };
-        let _ = crate::combinators::join(scopes::run_scope(&world, None, &plan), watch).await;
+        let all = crate::combinators::join(scopes::run_scope(&world, None, &plan), watch);
+        world.failures.receive(&all.await.0);
         let left = stats();
         assert_eq!((left.tasks, left.operations, left.buffers), (0, 0, 0), "G1: left over");
-        world.audit().await
+        let surfaced = world.failures.audit();
+        (world.audit().await, surfaced)
     });
     let reports = reports.lock().unwrap();
     for report in reports.iter() {
         assert_ne!(report.kind(), ReportKind::ForgottenScope);
-        assert!(report.detail().is_none_or(|detail| detail == steps::PLANNED), "{report}");
+        let is_planned = report.detail().is_some_and(|detail| detail.starts_with(PLANNED));
+        assert!(report.kind() != ReportKind::Panic || is_planned, "{report}");
     }
-    (trace, runtime.block_on(async { stats() }), reports.iter().map(|it| it.kind()).collect())
+    let kinds = reports.iter().map(|it| it.kind()).collect();
+    (trace, runtime.block_on(async { stats() }), kinds, surfaced)
 }
 
 #[test]
@@ -73,21 +93,24 @@ fn random_trees_keep_the_guarantees() {
     let count = env::var("RINGFENCE_SEEDS")
         .map_or(3000, |count| count.parse().expect("RINGFENCE_SEEDS is a whole number"));
     let (mut runs, mut outcomes, mut reports) = (0, BTreeSet::new(), HashSet::new());
-    let mut kernel = [0; 4];
+    let mut kernel = [0; 6];
     sim::for_each_seed(0..count, |seed| {
-        let (trace, stats, reported) = run(seed, seed);
+        let (trace, stats, reported, [returned, lost]) = run(seed, seed);
         runs += 1;
         outcomes.extend(trace.into_iter().map(|(.., what)| what));
         reports.extend(reported);
         let Stats { cancels_won, cancels_lost, empty_buffer_rings, queue_overflows, .. } = stats;
-        let counts = [cancels_won, cancels_lost, empty_buffer_rings, queue_overflows];
+        let counts =
+            [cancels_won, cancels_lost, empty_buffer_rings, queue_overflows, returned, lost];
         kernel.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
     });
-    println!("{runs} seeds; cancels won, cancels lost, empty rings, full queues: {kernel:?}");
+    println!(
+        "{runs} seeds; cancels won and lost, empty rings, full queues, failures returned and reported: {kernel:?}"
+    );
     // The programs must reach the hard cases, or the checks prove nothing.
     if runs >= 1000 {
         assert!(kernel.iter().all(|&total| total >= runs / 20), "{kernel:?}");
-        assert_eq!((outcomes.len(), reports.len()), (6, 5), "{outcomes:?} {reports:?}");
+        assert_eq!((outcomes.len(), reports.len()), (6, 6), "{outcomes:?} {reports:?}");
     }
 }
 

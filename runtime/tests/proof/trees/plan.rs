@@ -20,12 +20,18 @@ pub(super) enum Step {
     Panic,
     /// Waits for ever on a future from elsewhere.
     Hang,
-    /// Swallows `Cancelled` for ever.
-    Resist,
+    /// Swallows `Cancelled` for ever, from a timer or from another wait.
+    Resist {
+        sleeps: bool,
+    },
     Timeout {
         budget: Duration,
         steps: Steps,
         swallow: bool,
+    },
+    Within {
+        budget: Duration,
+        steps: Steps,
     },
     Shield {
         grace: Duration,
@@ -38,6 +44,9 @@ pub(super) enum Step {
     },
     /// Runs both, and drops the slower.
     Select(Steps, Steps),
+    /// Runs both in our own `select!`.
+    OwnSelect(Steps, Steps),
+    Race(Steps, Steps),
     Join(Steps, Steps),
     /// Polls the steps only when a waker of its own was called, as `FuturesUnordered` does.
     Rewrap(Steps),
@@ -106,6 +115,8 @@ pub(super) struct ScopePlan {
     /// A supervisor lets the other children go on after a failure.
     pub supervised: bool,
     pub swallow: bool,
+    /// Its error is passed on as its first cause alone.
+    pub into_cause: bool,
     pub body: Steps,
 }
 
@@ -119,6 +130,7 @@ impl ScopePlan {
             reserve: false,
             supervised: true,
             swallow: true,
+            into_cause: false,
             body,
         }
     }
@@ -189,6 +201,10 @@ impl Planner<'_> {
         (0..count).map(|_| self.step(depth + 1)).collect()
     }
 
+    fn failing_cleanup(&mut self) -> Steps {
+        vec![Step::Wait { wait: Wait::Sleep(self.duration()), swallow: false }, Step::Fail]
+    }
+
     fn scope(&mut self, depth: u32) -> Step {
         let children = self.random.usize(..4);
         let mut body: Steps = (0..children).map(|_| self.spawn(depth + 1)).collect();
@@ -200,6 +216,7 @@ impl Planner<'_> {
             reserve: self.one_in(10),
             supervised: self.one_in(4),
             swallow: self.one_in(2),
+            into_cause: self.one_in(3),
             body,
         }))
     }
@@ -216,7 +233,7 @@ impl Planner<'_> {
     fn step(&mut self, depth: u32) -> Step {
         let swallow = self.one_in(4);
         let wait = |wait| Step::Wait { wait, swallow };
-        match self.random.u32(..if depth < 6 { 100 } else { 60 }) {
+        match self.random.u32(..if depth < 6 { 112 } else { 60 }) {
             0..=31 => wait(self.io()),
             32..=38 => wait(Wait::Sleep(self.duration())),
             39..=40 => wait(Wait::Yield),
@@ -224,7 +241,7 @@ impl Planner<'_> {
             45..=46 => wait(Wait::Lock(self.duration())),
             47..=49 => Step::Fail,
             50..=51 => Step::Panic,
-            52 if self.one_in(16) => Step::Resist,
+            52 if self.one_in(16) => Step::Resist { sleeps: self.one_in(2) },
             52..=53 => Step::Hang,
             54..=56 => Step::Own,
             57..=58 => Step::CancelChildren,
@@ -242,6 +259,11 @@ impl Planner<'_> {
             83..=85 => Step::Rewrap(self.steps(depth)),
             86..=91 => self.scope(depth),
             92..=95 => self.spawn(depth),
+            96..=98 => Step::Within { budget: self.duration(), steps: self.steps(depth) },
+            99..=101 => Step::OwnSelect(self.steps(depth), self.steps(depth)),
+            102..=103 => Step::Race(self.steps(depth), self.steps(depth)),
+            104..=105 => Step::Shield { grace: self.duration(), steps: self.failing_cleanup() },
+            106..=107 => Step::Defer { grace: self.duration(), steps: self.failing_cleanup() },
             _ => Step::Defer { grace: self.duration(), steps: self.steps(depth) },
         }
     }

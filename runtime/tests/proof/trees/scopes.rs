@@ -1,13 +1,15 @@
 //! Scopes and their children, and what each must return.
 
+use super::failures::{PLANNED, Stop, name};
 use super::plan::{ScopePlan, Steps, Then, Wait};
 use super::shadow::{Belief, Frame, Kind, OnDrop, Token};
-use super::steps::{PLANNED, Place, Stop};
+use super::steps::Place;
 use super::world::{World, check};
 use crate::combinators::catch;
 use ringfence::{CancelHandle, Failure, Fault, ScopeError, scope};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::panic::resume_unwind;
 use std::rc::Rc;
@@ -19,12 +21,13 @@ enum Ending {
     Unfinished,
     Succeeded,
     /// With whether that is a failure, and not just the effect of a cancellation.
-    Erred(Stop, Belief),
+    Erred(Belief),
     Panicked,
 }
 
 /// A child, or the body.
 struct Member {
+    name: &'static str,
     frame: Rc<Frame>,
     ending: Cell<Ending>,
 }
@@ -36,8 +39,8 @@ pub(super) struct Ledger {
     supervised: bool,
     limit: usize,
     children: RefCell<Vec<Rc<Member>>>,
-    /// The errors that must be among its failures, in order.
-    failures: RefCell<Vec<Stop>>,
+    /// The members that must be among its failures, in order.
+    failures: RefCell<Vec<&'static str>>,
     /// A panic must resume in the parent.
     panicked: Cell<bool>,
     /// The futures of the body and the children, and their results.
@@ -51,7 +54,19 @@ pub(super) struct Ledger {
     owned: Cell<usize>,
 }
 
+impl Member {
+    fn new(world: &World, frame: &Rc<Frame>) -> Member {
+        let ending = Cell::new(Ending::Unfinished);
+        Member { name: name(world.next_id()), frame: frame.clone(), ending }
+    }
+}
+
 impl Ledger {
+    fn has_dropped(&self, body: &Member) -> bool {
+        let is_unfinished = |member: &Member| member.ending.get() == Ending::Unfinished;
+        is_unfinished(body) || self.children.borrow().iter().any(|child| is_unfinished(child))
+    }
+
     pub(super) fn cancel(&self) {
         self.frame.cancel(Belief::Yes);
         self.handle.cancel();
@@ -61,7 +76,7 @@ impl Ledger {
 fn check_planned(world: &World, panic: &(dyn Any + Send)) {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or(panic.downcast_ref::<&str>().copied());
-    check!(world, text == Some(PLANNED), "an unplanned panic: {text:?}");
+    check!(world, text.is_some_and(|it| it.starts_with(PLANNED)), "an unplanned panic: {text:?}");
 }
 
 pub(super) async fn run_scope<'env>(
@@ -87,20 +102,22 @@ pub(super) async fn run_scope<'env>(
         deferred: Rc::default(),
         owned: Cell::default(),
     });
-    let body = Member { frame: frame.clone(), ending: Cell::new(Ending::Unfinished) };
-    let supervised = RefCell::new(Vec::new());
+    let body = Member::new(world, &frame);
+    let (supervised, skipped) = (RefCell::new(Vec::new()), RefCell::new(BTreeSet::new()));
     let policy = |failure: Failure<Stop>| {
         match failure.fault() {
             _ if !plan.supervised => return ControlFlow::Break(failure),
             Fault::Panic(panic) => check_planned(world, &panic.message().to_owned()),
-            _ => supervised.borrow_mut().extend(failure.error().copied()),
+            Fault::Skipped(_) => _ = skipped.borrow_mut().insert(failure.task()),
+            _ => supervised.borrow_mut().push(failure.task()),
         }
+        world.failures.receive(&failure);
         ControlFlow::Continue(())
     };
     let _reserved = plan.reserve.then(|| Token::new(&world.reservations));
     let (alive, reserves) = (ledger.alive.clone(), plan.reserve);
     let _stall = world.may_stall("a scope", move || alive.get() > 0 || reserves);
-    let builder = scope("scope")
+    let builder = scope(body.name)
         .timeout(plan.budget)
         .limit(plan.limit)
         .buffer_limit(plan.buffer_limit)
@@ -118,25 +135,30 @@ pub(super) async fn run_scope<'env>(
     let left = (ledger.unstarted.get(), ledger.deferred.get(), ledger.owned.get());
     check!(world, left == (0, 0, 0), "G10: a scope left cleanup undone: {left:?}");
     check!(world, result.is_err() == ledger.panicked.get(), "G7: panics and resumes differ");
+    let must_have = world.failures.answer_for_skipped(body.name);
     let result = result.unwrap_or_else(|panic| {
         check_planned(world, &*panic);
-        // The panic hides whether an outer cancellation dropped a task here.
-        if parent.is_some_and(|parent| parent.cancellation() > Belief::No) {
+        // G6 holds for the scopes around it, though the panic does not say that a task was dropped.
+        if ledger.has_dropped(&body) {
             frame.disturb();
         }
         resume_unwind(panic)
     });
     world.log(0, if result.is_ok() { "scope succeeded" } else { "scope failed" });
+    let cleanup = result.as_ref().err().map_or(&[][..], ScopeError::cleanup_failures);
+    let has = |name: &&str| {
+        skipped.borrow().contains(name) || cleanup.iter().any(|it| it.task() == *name)
+    };
+    check!(world, must_have.iter().all(has), "G6: a scope does not answer for {must_have:?}");
     check_result(world, &ledger, &body, supervised.into_inner(), &result);
     result.map_err(|error| {
-        let parents = frame.ancestry().skip(1);
-        parents.for_each(|parent| {
-            parent.blamed.set(parent.blamed.get() || !error.failures().is_empty())
-        });
+        if error.failures().len() + error.cleanup_failures().len() > 0 {
+            parent.iter().for_each(|parent| parent.blame());
+        }
         if error.cancelled().is_some() {
             frame.disturb();
         }
-        Stop::default()
+        if plan.into_cause { error.into_cause() } else { error.into() }
     })
 }
 
@@ -145,7 +167,7 @@ fn check_result(
     world: &World,
     ledger: &Ledger,
     body: &Member,
-    mut failures: Vec<Stop>,
+    mut failures: Vec<&'static str>,
     result: &Result<(), ScopeError<Stop>>,
 ) {
     let children = ledger.children.borrow();
@@ -161,25 +183,27 @@ fn check_result(
         }
         Err(error) => {
             let frame = &ledger.frame;
-            let was_cut = frame.disturbed.get()
-                || body.ending.get() == Ending::Unfinished
-                || children.iter().any(|child| dropped(&child));
+            let was_cut = frame.disturbed.get() || ledger.has_dropped(body);
             let has_failures = error.failures().len() + error.cleanup_failures().len() > 0;
             let was_cancelled = error.cancelled().is_some() && frame.cancellation() > Belief::No;
             check!(world, has_failures || was_cancelled && was_cut, "G4, G7: no cause: {error:?}");
-            failures.extend(error.failures().iter().filter_map(Failure::error));
+            failures.extend(error.failures().iter().map(Failure::task));
         }
     }
     for &failure in &failures {
-        let allowed =
-            |belief| members().any(|it| it.ending.get() == Ending::Erred(failure, belief));
+        let allowed = |belief| {
+            members().any(|it| (it.name, it.ending.get()) == (failure, Ending::Erred(belief)))
+        };
         check!(world, allowed(Belief::Yes) || allowed(Belief::Maybe), "G7: an effect is a failure");
     }
     let expected = ledger.failures.borrow();
     failures.retain(|failure| expected.contains(failure));
     if ledger.supervised {
         // The supervisor's come first here, whenever the body failed.
-        failures.sort_by_key(|failure| failure.0);
+        let body_at = expected.iter().position(|&name| name == body.name);
+        if let Some(at) = body_at.filter(|&at| at < failures.len()) {
+            failures[at..].rotate_right(1);
+        }
     }
     check!(world, failures == *expected, "G7: the failures are {failures:?}, not {expected:?}");
 }
@@ -197,26 +221,19 @@ impl<'s, 'env> Place<'s, 'env> {
             }
             resume_unwind(panic)
         });
-        if result.is_ok() {
+        let Err(error) = result else {
             member.ending.set(Ending::Succeeded);
             return Ok(());
-        }
-        let error = Stop(self.world.next_id());
-        let is_failure = if frame.told.get() && !frame.blamed.get() {
-            Belief::No
-        } else if frame.cancellation() > Belief::No
-            && (frame.disturbed.get() || frame.kind == Kind::Scope)
-        {
-            Belief::Maybe
-        } else {
-            ledger.failures.borrow_mut().push(error);
-            Belief::Yes
         };
-        member.ending.set(Ending::Erred(error, is_failure));
+        let is_failure = frame.would_fail();
+        if is_failure == Belief::Yes {
+            ledger.failures.borrow_mut().push(member.name);
+        }
+        member.ending.set(Ending::Erred(is_failure));
         if escalates {
             ledger.frame.cancel(is_failure);
         }
-        Err(error)
+        Err(self.world.failures.inject(self.world.next_id(), error, is_failure == Belief::Yes))
     }
 
     pub(super) async fn spawn(
@@ -230,8 +247,7 @@ impl<'s, 'env> Place<'s, 'env> {
         if background {
             frame.cancel(Belief::Maybe);
         }
-        let member =
-            Rc::new(Member { frame: frame.clone(), ending: Cell::new(Ending::Unfinished) });
+        let member = Rc::new(Member::new(world, &frame));
         let child = {
             let (place, member, alive) = (self.clone(), member.clone(), Token::new(&ledger.alive));
             let ledger = ledger.clone();
@@ -248,8 +264,8 @@ impl<'s, 'env> Place<'s, 'env> {
         };
         let alive = ledger.alive.get();
         let mut task = match background {
-            true => self.scope.spawn_background("task", child),
-            false => self.scope.spawn("task", child),
+            true => self.scope.spawn_background(member.name, child),
+            false => self.scope.spawn(member.name, child),
         };
 
         if task.is_finished() {
@@ -298,7 +314,9 @@ impl<'s, 'env> Place<'s, 'env> {
         let (place, world) = (self.clone(), self.world);
         let (position, deferred) = (self.ledger.unstarted.get(), Token::new(&self.ledger.deferred));
         self.ledger.unstarted.set(position + 1);
-        self.scope.defer("defer", grace, async move {
+        let name = name(world.next_id());
+        world.failures.begin_cleanup(name);
+        self.scope.defer(name, grace, async move {
             let (ledger, _deferred) = (&place.ledger, deferred);
             ledger.cleaning_up.set(true);
             check!(world, ledger.alive.get() == 0, "G10: cleanup began before the join");
@@ -306,7 +324,7 @@ impl<'s, 'env> Place<'s, 'env> {
             check!(world, ledger.deferred.get() == position + 1, "G10: defers overlap");
             let frame = Frame::new(Kind::Shield, Some(&ledger.frame), Duration::MAX);
             frame.cancel(Belief::Maybe);
-            catch(place.within(&frame).run(steps)).await.unwrap_or_else(|panic| {
+            catch(place.run_cleanup(name, &frame, steps)).await.unwrap_or_else(|panic| {
                 ledger.panicked.set(true);
                 resume_unwind(panic)
             })

@@ -46,8 +46,10 @@ pub(super) struct Frame {
     pub told: Cell<bool>,
     /// Some cancellation may have cut something short in it.
     pub disturbed: Cell<bool>,
-    /// A scope in it ended with failures.
+    /// A scope or a shield in it ended with failures.
     pub blamed: Cell<bool>,
+    /// It is a `within` or an arm, whose output can be of any type.
+    pub is_opaque: Cell<bool>,
     pub buffer_limit: Cell<usize>,
     pub buffers: Cell<usize>,
     /// It has returned, so the operations left to it have ended.
@@ -65,6 +67,7 @@ impl Frame {
             told: Cell::default(),
             disturbed: Cell::default(),
             blamed: Cell::default(),
+            is_opaque: Cell::default(),
             buffer_limit: Cell::new(usize::MAX),
             buffers: Cell::default(),
             joined: Cell::default(),
@@ -100,6 +103,24 @@ impl Frame {
     pub(super) fn effective_deadline(&self) -> Option<Option<Instant>> {
         let deadlines = self.ancestry().filter_map(|frame| frame.deadline);
         self.ancestry().all(|frame| frame.kind != Kind::Shield).then(|| deadlines.min())
+    }
+
+    /// A scope or a shield here has returned what may be a failure.
+    pub(super) fn blame(&self) {
+        self.ancestry().for_each(|frame| frame.blamed.set(true));
+    }
+
+    /// Whether an error that its code returns now is a failure, and not the effect of a cancellation.
+    pub(super) fn would_fail(&self) -> Belief {
+        if self.told.get() && !self.blamed.get() {
+            Belief::No
+        } else if self.cancellation() > Belief::No
+            && (self.disturbed.get() || self.kind == Kind::Scope)
+        {
+            Belief::Maybe
+        } else {
+            Belief::Yes
+        }
     }
 
     pub(super) fn disturb(&self) {

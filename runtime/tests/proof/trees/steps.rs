@@ -1,31 +1,45 @@
 //! Running a program's steps.
 
+use super::failures::{Stop, name};
 use super::plan::{Step, Steps};
 use super::scopes::{Ledger, run_scope};
 use super::shadow::{Belief, Frame, Kind};
 use super::world::{World, check};
-use crate::combinators::{join, rewrap, select};
+use crate::combinators::{catch, join, rewrap, select};
+use ringfence::task::yield_now;
 use ringfence::time::{self, sleep, timeout, within};
-use ringfence::{Cancelled, Scope, shield};
+use ringfence::{Scope, scope, select, shield};
 use ringfence_testkit::poll_once;
 use std::cell::Cell;
 use std::future::pending;
+use std::mem;
 use std::panic::resume_unwind;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-/// The payload of the panics that a program asks for.
-pub(super) const PLANNED: &str = "a planned panic";
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Bound {
+    Timeout,
+    Within,
+    Shield,
+}
 
-/// An error. Each task's gets a number of its own as the task ends.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Stop(pub u32);
+/// A result that the program holds. Unless it is passed on, the program has received it.
+struct Kept<'a>(&'a World, &'a Frame, Result<(), Stop>);
 
-impl From<Cancelled> for Stop {
-    fn from(_: Cancelled) -> Stop {
-        Stop::default()
+impl Kept<'_> {
+    fn take(&mut self) -> Result<(), Stop> {
+        mem::replace(&mut self.2, Ok(()))
+    }
+}
+
+impl Drop for Kept<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = &self.2 {
+            self.0.failures.handle(self.1, error);
+        }
     }
 }
 
@@ -60,46 +74,62 @@ impl<'s, 'env> Place<'s, 'env> {
 
     async fn step(&self, step: &'env Step) -> Result<(), Stop> {
         let run = |steps| self.clone().run(steps);
-        let unless = |swallow: bool, result| if swallow { Ok(()) } else { result };
+        let failures = &self.world.failures;
+        let unless = |swallow: bool, result| match result {
+            Err(error) if swallow => Ok(failures.handle(&self.frame, &error)),
+            result => result,
+        };
         match step {
             &Step::Wait { wait, swallow } => unless(swallow, self.wait(wait).await)?,
-            Step::Fail => return Err(Stop::default()),
+            Step::Fail => return Err("a planned error".into()),
             // Unlike `panic!`, this prints nothing.
-            Step::Panic => resume_unwind(Box::new(PLANNED)),
+            Step::Panic => resume_unwind(Box::new(failures.inject_panic(self.world.next_id()))),
             Step::Hang => {
                 let _waiting = self.announce(None);
                 pending().await
             }
-            Step::Resist => {
+            Step::Resist { sleeps } => {
                 let _waiting = self.announce(None);
                 sleep(Duration::MAX).await.unwrap_err();
                 self.frame.note_cut();
                 loop {
-                    let _ = sleep(Duration::MAX).await;
+                    let _ = if *sleeps { sleep(Duration::MAX).await } else { yield_now().await };
                 }
             }
             Step::Timeout { budget, steps, swallow } => {
-                unless(*swallow, self.bounded(Kind::Timeout, *budget, steps).await)?
+                unless(*swallow, self.bounded(Bound::Timeout, *budget, steps).await)?
+            }
+            Step::Within { budget, steps } => {
+                return self.bounded(Bound::Within, *budget, steps).await;
             }
             Step::Shield { grace, steps } => {
-                return self.bounded(Kind::Shield, *grace, steps).await;
+                return self.bounded(Bound::Shield, *grace, steps).await;
             }
             &Step::Outlive { budget, wait } => {
                 let mut wait = Box::pin(self.wait(wait));
                 return match within(budget, poll_once(wait.as_mut())).await {
                     Ok(Poll::Ready(result)) => result,
                     Ok(Poll::Pending) => wait.await,
-                    Err(_) => {
+                    Err(cancelled) => {
                         self.frame.disturb();
-                        Err(Stop::default())
+                        Err(cancelled.into())
                     }
                 };
             }
             Step::Select(a, b) => return select(run(a), run(b)).await,
             Step::Join(a, b) => {
-                let (a, b) = join(run(a), run(b)).await;
-                return a.and(b);
+                let kept = async |steps| {
+                    Kept(
+                        self.world,
+                        &self.frame,
+                        run(steps).await.inspect_err(|it| failures.keep(it)),
+                    )
+                };
+                let (mut a, mut b) = join(kept(a), kept(b)).await;
+                return a.take().and_then(|()| b.take());
             }
+            Step::OwnSelect(a, b) => return self.own_select([a, b]).await,
+            Step::Race(a, b) => return self.race([a, b]).await,
             Step::Rewrap(steps) => return rewrap(run(steps)).await,
             Step::Scope(plan) => unless(
                 plan.swallow,
@@ -116,20 +146,109 @@ impl<'s, 'env> Place<'s, 'env> {
         Ok(())
     }
 
+    /// Runs steps as a `defer`, a shield or a job, whose error is a failure unless it was told.
+    pub(super) async fn run_failing(
+        &self,
+        frame: &Rc<Frame>,
+        steps: &'env Steps,
+    ) -> Result<(), Stop> {
+        let result = self.within(frame).run(steps).await;
+        let (id, is_certain) = (self.world.next_id(), frame.would_fail() == Belief::Yes);
+        result.map_err(|error| self.world.failures.inject(id, error, is_certain))
+    }
+
+    /// Runs steps as the cleanup `name`.
+    pub(super) async fn run_cleanup(
+        &self,
+        name: &'static str,
+        frame: &Rc<Frame>,
+        steps: &'env Steps,
+    ) -> Result<(), Stop> {
+        let result = catch(self.run_failing(frame, steps)).await;
+        if !frame.cut.get() {
+            self.world.failures.end_cleanup(name);
+        }
+        result.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    /// A frame for an arm or a job, which may lose.
+    fn contender(&self) -> Rc<Frame> {
+        let frame = Frame::new(Kind::Timeout, Some(&self.frame), Duration::MAX);
+        frame.cancel(Belief::Maybe);
+        frame.is_opaque.set(true);
+        frame
+    }
+
+    async fn own_select(&self, [a, b]: [&'env Steps; 2]) -> Result<(), Stop> {
+        let (frames, world) = ([self.contender(), self.contender()], self.world);
+        let selected = catch(async {
+            select! {
+                result = self.within(&frames[0]).run(a) => result,
+                    late result => world.failures.receive(&result),
+                result = self.within(&frames[1]).run(b) => result,
+            }
+        });
+        let selected = selected.await;
+        self.frame.disturb();
+        let selected = selected.unwrap_or_else(|panic| resume_unwind(panic));
+        frames.iter().for_each(|frame| frame.joined.set(true));
+        world.check_joined(&frames[0]);
+        check!(
+            world,
+            selected.is_ok() || self.frame.cancellation() > Belief::No,
+            "a `select!` failed"
+        );
+        selected?
+    }
+
+    async fn race(&self, jobs: [&'env Steps; 2]) -> Result<(), Stop> {
+        let (world, name) = (self.world, name(self.world.next_id()));
+        let jobs = jobs.map(async |steps| self.run_failing(&self.contender(), steps).await);
+        let result = catch(scope(name).race(jobs)).await;
+        let skipped = world.failures.answer_for_skipped(name);
+        self.frame.disturb();
+        let result = result.unwrap_or_else(|panic| resume_unwind(panic));
+        check!(
+            world,
+            skipped.is_empty() || result.is_err(),
+            "G6: a race skipped cleanup and succeeded"
+        );
+        result.inspect_err(|_| self.frame.blame()).map_err(Stop::from)
+    }
+
     /// Runs steps in a timeout or a shield.
-    async fn bounded(&self, kind: Kind, time: Duration, steps: &'env Steps) -> Result<(), Stop> {
-        let (world, is_shield) = (self.world, kind == Kind::Shield);
+    async fn bounded(&self, bound: Bound, time: Duration, steps: &'env Steps) -> Result<(), Stop> {
+        let (world, is_shield) = (self.world, bound == Bound::Shield);
+        let (kind, name) =
+            (if is_shield { Kind::Shield } else { Kind::Timeout }, name(world.next_id()));
         let (started, inner) = (Cell::new(None), Cell::new(None));
         let body = async {
             let budget = if is_shield { Duration::MAX } else { time };
             let frame = Frame::new(kind, Some(&self.frame), budget);
             check!(world, frame.cancellation() < Belief::Yes, "G3, G9: a cancelled body started");
+            frame.is_opaque.set(bound == Bound::Within);
             started.set(Some(frame.clone()));
-            inner.set(Some(self.within(&frame).run(steps).await));
-            inner.get().unwrap()
+            let result = if is_shield {
+                world.failures.begin_cleanup(name);
+                self.run_cleanup(name, &frame, steps).await
+            } else {
+                self.within(&frame).run(steps).await
+            };
+            if let Err(error) = &result
+                && !is_shield
+                && frame.cancellation() < Belief::Yes
+            {
+                // The join may be a wait.
+                world.failures.keep(error);
+            }
+            inner.set(Some(result.is_ok()));
+            result
         };
-        let result =
-            if is_shield { shield("shield", time, body).await } else { timeout(time, body).await };
+        let result = match bound {
+            Bound::Timeout => timeout(time, body).await,
+            Bound::Within => within(time, body).await.unwrap_or_else(|why| Err(why.into())),
+            Bound::Shield => shield(name, time, body).await.inspect_err(|_| self.frame.blame()),
+        };
 
         let frame = started.take();
         if inner.get().is_none() || is_shield && result.is_err() {
@@ -141,6 +260,7 @@ impl<'s, 'env> Place<'s, 'env> {
             return result;
         };
         world.check_joined(&frame);
+        let was_replaced = result.as_ref().is_err_and(|error| error.is::<ringfence::Cancelled>());
         match inner.get() {
             None => {
                 check!(world, frame.cancellation() > Belief::No, "G8: dropped, and not cancelled");
@@ -149,8 +269,9 @@ impl<'s, 'env> Place<'s, 'env> {
             Some(_) if frame.cut.get() => {
                 check!(world, result.is_err(), "G6: a {kind:?} was cut short and succeeded");
             }
-            Some(inner) if !frame.disturbed.get() => {
-                check!(world, result == inner, "G4: a {kind:?} discarded a result");
+            Some(was_ok) if !frame.disturbed.get() => {
+                let stands = result.is_ok() == was_ok && (!was_replaced || frame.blamed.get());
+                check!(world, stands, "G4: a {kind:?} discarded a result");
             }
             Some(_) => {}
         }

@@ -1,8 +1,9 @@
 //! The runtime's waits, each checked against what is known of its scope.
 
+use super::failures::Stop;
 use super::plan::{Source, Wait};
 use super::shadow::{Belief, Line, OnDrop};
-use super::steps::{Place, Stop};
+use super::steps::Place;
 use super::wire::{Fate, Wire};
 use super::world::{check, line};
 use ringfence::Cancelled;
@@ -132,11 +133,9 @@ impl<'s, 'env> Place<'s, 'env> {
         let (world, frame) = (self.world, &self.frame);
         let (id, _waiting) = self.announce(Some(wait));
         let (line, ended) = (line(wait, id), Cell::new(false));
-        let is_limited = frame.ancestry().any(|it| it.buffer_limit.get() < usize::MAX);
         let _leave = OnDrop(|| match line {
-            // A receive may stay armed for as long as its pool is open. It passes to the pool when
-            // its bytes have come, which under a limit can be before the call ends.
-            Some(line @ Line::In(_)) if ended.get() || is_limited => {
+            // A receive may stay armed for as long as its pool is open.
+            Some(line @ Line::In(_)) if ended.get() => {
                 world.leftovers.leave(line, &self.ledger.frame)
             }
             Some(line) if !ended.get() => world.leftovers.leave(line, frame),
@@ -169,6 +168,6 @@ impl<'s, 'env> Place<'s, 'env> {
                 check!(world, world.may_be_reset, "{wait:?} failed: {error}");
             }
         }
-        result.map_err(|_| Stop::default())
+        result.map_err(|_| "a wait failed".into())
     }
 }

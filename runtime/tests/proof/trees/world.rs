@@ -1,5 +1,6 @@
 //! What all the tasks of a program share, and the checks that concern them all.
 
+use super::failures::Failures;
 use super::plan::{WIRES, Wait};
 use super::shadow::{Belief, Frame, Leftovers, Line, OnDrop};
 use super::wire::Wire;
@@ -50,6 +51,7 @@ pub(super) struct World {
     /// Others that wait, each with a test of whether it has a reason to.
     stalls: RefCell<BTreeMap<u32, Stall>>,
     pub leftovers: Leftovers,
+    pub failures: Failures,
     pub violations: RefCell<Vec<String>>,
     trace: RefCell<Trace>,
     start: Instant,
@@ -67,7 +69,7 @@ pub(super) fn line(wait: Wait, id: u32) -> Option<Line> {
 }
 
 impl World {
-    pub(super) async fn new(capacity: usize, may_be_reset: bool) -> World {
+    pub(super) async fn new(capacity: usize, may_be_reset: bool, failures: Failures) -> World {
         let mut wires = Vec::new();
         for _ in 0..WIRES {
             wires.push(Wire::new(pair().await));
@@ -84,6 +86,7 @@ impl World {
             waiters: RefCell::default(),
             stalls: RefCell::default(),
             leftovers: Leftovers::default(),
+            failures,
             violations: RefCell::default(),
             trace: RefCell::default(),
             start: now(),

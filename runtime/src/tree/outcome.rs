@@ -1,0 +1,224 @@
+//! What a cancellation does to a node's result, and to a future that goes on regardless (G6 to G8).
+//!
+//! - **No false success (G6).** A wait that fails for a cancellation [tells](NodeId::tell) its node.
+//!   That node, and all above it that the same cancellation reached, are then `cut`, and fail.
+//! - **Errors keep their cause (G7).** The error of a node that was told is only an echo of the
+//!   cancellation. But if a scope or a shield inside it failed, the node is
+//!   [blamed](NodeId::blame), and its error is a failure. Each timeout passes that on with its output.
+//!   Cleanup that could not run is [left with](Tree::leave_skipped) the nearest scope.
+//! - **Cancellation cannot be ignored (G8).** A cancelled future that stays pending is
+//!   [judged](Tree::judge) after each poll. It is kept while something of ours inside it is ending,
+//!   and otherwise for a limited number of polls. Its new shields are limited by time.
+
+use super::node::Told;
+use super::{Count, Kind, NodeId, Tree};
+use crate::driver::{Nanos, Tick};
+use crate::error::{Cancelled, HeldReport, is_only};
+use std::collections::BTreeSet;
+use std::mem;
+use std::rc::Rc;
+
+/// Refusals in one poll before a task must yield, and such polls before it is dropped (G8).
+pub(crate) const PATIENCE: u8 = 64;
+
+/// What becomes of a cancelled future that is still pending.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// It waits for something of ours that will end.
+    Keep,
+    /// It waits only for futures from elsewhere.
+    Drop,
+    /// It keeps swallowing `Cancelled`.
+    DropAndReport,
+}
+
+/// Tells a timer that is begun again from another: its call site or its `Interval`, and its waker.
+pub(crate) type TimerKey = (usize, usize);
+
+/// What is kept only for a node that is ending in an unusual way.
+#[derive(Default)]
+pub(super) struct EndState {
+    /// A timeout's: the failures that it must report if it drops its output.
+    held_reports: Vec<HeldReport>,
+    /// A scope's: the cleanup beneath it that could not run.
+    skipped: Vec<&'static str>,
+    /// When it first asked for a shield after its cancellation.
+    first_shield: Option<Tick>,
+    /// The longest grace period that it has asked for, or that has run beneath it.
+    longest_grace: Nanos,
+    refused_shields: Vec<&'static str>,
+    refused_timers: BTreeSet<TimerKey>,
+    /// One of its waits was left pending for good, because refusing it again would be no use.
+    is_ignoring: bool,
+}
+
+impl Tree {
+    /// Judges a cancelled node whose future returned `Pending` (G8). `swallowing` says that it was
+    /// made to yield, and `inner` that a cancelled scope or task inside it has yet to end.
+    pub(crate) fn judge(&self, node: NodeId, swallowing: bool, inner: bool) -> Verdict {
+        if swallowing {
+            node.strike();
+            return Verdict::Keep;
+        }
+        if inner || node.busy.get() > 0 {
+            return Verdict::Keep;
+        }
+        if node.has_children() && node.has_patience() {
+            // A wait of ours was woken and not polled, as when a combinator yields half-way.
+            node.strike();
+            self.wake(node);
+            return Verdict::Keep;
+        }
+        self.count(node, Count::ForcedDrop);
+        node.tell();
+        if node.is_ignoring() { Verdict::DropAndReport } else { Verdict::Drop }
+    }
+
+    /// Whether a cancelled node may open another shield. One after another would ignore the
+    /// cancellation for ever, so they are granted for as long as the longest grace period named.
+    pub(crate) fn grant_shield(&self, node: NodeId, grace: Nanos) -> bool {
+        let now = self.clock.now();
+        let is_granted = node.add_end_state(|state| {
+            state.longest_grace = state.longest_grace.max(grace);
+            now <= state.first_shield.get_or_insert(now).after(state.longest_grace)
+        });
+        if is_granted {
+            // Time bounds it now, however many waits were refused on the way.
+            node.strikes.set(0);
+        }
+        is_granted
+    }
+
+    /// Leaves cleanup that could not run with the nearest scope at or above `node`, if there is one.
+    pub(crate) fn leave_skipped(&self, node: NodeId, name: &'static str) {
+        if let Some(scope) = node.ancestry().find(|node| node.kind.get() == Kind::Scope) {
+            scope.add_end_state(|state| state.skipped.push(name));
+            self.wake(scope);
+        }
+    }
+}
+
+impl NodeId {
+    /// Fails if the node is cancelled, which then counts as a wait cut short.
+    #[inline(always)]
+    pub(crate) fn check(self) -> Result<(), Cancelled> {
+        if self.is_cancelled() { Err(self.tell()) } else { Ok(()) }
+    }
+
+    /// Records that the node's cancellation cut something short, in every node that the same
+    /// cancellation reached on the way up (G6).
+    #[cold]
+    pub(crate) fn tell(self) -> Cancelled {
+        let cause = self.cause().expect("only a cancelled node is told");
+        let shares_it = |node: &NodeId| node.cause().is_some_and(|own| Rc::ptr_eq(&own, &cause));
+        let mut from_a_child = false;
+        for node in self.ancestry().take_while(shares_it) {
+            if node.told.get() == Told::No && !from_a_child {
+                node.told.set(Told::Yes);
+            }
+            if node.cut.replace(true) {
+                break;
+            }
+            from_a_child = node.kind.get() == Kind::Task;
+        }
+        cause.cancelled
+    }
+
+    /// Runs `poll`, and says whether the node's cancellation cut something short in it.
+    pub(crate) fn watch_for_cut<T>(self, poll: impl FnOnce() -> T) -> (T, bool) {
+        struct Restore(NodeId, bool);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                self.0.cut.update(|cut| cut | self.1);
+            }
+        }
+        let _restore = Restore(self, self.cut.replace(false));
+        (poll(), self.cut.get())
+    }
+
+    /// Whether `error`, which the node's own code returned, is only the effect of its cancellation.
+    pub(crate) fn is_echo<E>(self, error: &E) -> bool {
+        self.was_told()
+            || self.is_blamed() && self.cancelled().is_some_and(|own| is_only(error, own))
+    }
+
+    /// Records that a scope or a shield has returned a failure to the node's own code (G7).
+    /// `reports` may run user code, and is used only if the node could drop that failure.
+    pub(crate) fn blame(self, reports: impl IntoIterator<Item = HeldReport>) {
+        if !self.is_cancelled() {
+            return;
+        }
+        self.told.set(Told::Blamed);
+        if matches!(self.kind.get(), Kind::Timeout | Kind::IdleTimeout) {
+            let reports = Vec::from_iter(reports);
+            self.add_end_state(|state| state.held_reports.extend(reports));
+        }
+    }
+
+    pub(crate) fn take_held_reports(self) -> Vec<HeldReport> {
+        self.end_state(|state| mem::take(&mut state.held_reports)).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_skipped(self) -> bool {
+        self.end_state(|state| !state.skipped.is_empty()) == Some(true)
+    }
+
+    pub(crate) fn take_skipped(self) -> Vec<&'static str> {
+        self.end_state(|state| mem::take(&mut state.skipped)).unwrap_or_default()
+    }
+
+    /// Lets the cancelled nodes around a shield open others for as long as its grace period.
+    pub(super) fn note_grace(self) {
+        for above in self.ancestry().skip(1).take_while(|node| node.is_cancelled()) {
+            above
+                .add_end_state(|state| state.longest_grace = state.longest_grace.max(self.grace()));
+        }
+    }
+
+    /// Records that a shield was refused, and returns whether it is the first of its name.
+    pub(crate) fn note_refused_shield(self, name: &'static str) -> bool {
+        self.add_end_state(|state| {
+            let is_first = !state.refused_shields.contains(&name);
+            state.refused_shields.extend(is_first.then_some(name));
+            is_first
+        })
+    }
+
+    pub(crate) fn note_refused_timer(self, timer: TimerKey) {
+        if self.is_cancelled() {
+            self.add_end_state(|state| state.refused_timers.insert(timer));
+        }
+    }
+
+    pub(crate) fn has_refused_timer(self, timer: TimerKey) -> bool {
+        self.end_state(|state| state.refused_timers.contains(&timer)) == Some(true)
+    }
+
+    /// Records that one of its waits stays pending for good, so that its drop is reported.
+    pub(crate) fn note_ignoring(self) {
+        self.add_end_state(|state| state.is_ignoring = true);
+    }
+
+    pub(crate) fn is_ignoring(self) -> bool {
+        self.end_state(|state| state.is_ignoring) == Some(true)
+    }
+
+    /// Whether a cancelled node may be polled again though nothing inside it is ending.
+    pub(crate) fn has_patience(self) -> bool {
+        self.strikes.get() < PATIENCE - 1
+    }
+
+    fn strike(self) {
+        self.strikes.update(|strikes| strikes.saturating_add(1));
+    }
+
+    #[inline(always)]
+    fn end_state<T>(self, work: impl FnOnce(&mut EndState) -> T) -> Option<T> {
+        self.extra(|extra| extra.end_state.as_deref_mut().map(work))?
+    }
+
+    fn add_end_state<T>(self, work: impl FnOnce(&mut EndState) -> T) -> T {
+        self.add_extra(|extra| work(extra.end_state.get_or_insert_default()))
+    }
+}
