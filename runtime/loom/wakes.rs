@@ -4,7 +4,7 @@
 //! The table of inboxes is not modelled: it is a lock from the standard library.
 
 #[allow(dead_code, reason = "the runtime uses the rest")]
-#[path = "../src/inbox.rs"]
+#[path = "../src/context/inbox.rs"]
 mod inbox;
 mod model;
 
@@ -13,38 +13,39 @@ mod error {
 }
 
 mod tree {
-    pub(crate) struct NodeRef(pub(crate) usize);
+    pub(crate) struct NodeId(pub(crate) usize);
 
-    impl NodeRef {
+    impl NodeId {
         pub(crate) const BITS: u32 = 58;
     }
 }
 
-use inbox::{Mailroom, Message};
+use inbox::{InboxReceiver, Message};
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use loom::thread;
 use model::{EventFd, WAKE_LIMIT};
 use std::sync::Arc;
-use tree::NodeRef;
+use tree::NodeId;
 
 /// Each sender finishes some tasks' work and notifies them. The core runs the executor's loop, and
 /// must see all that work, looking only at tasks that it is told of.
-fn check(senders: &'static [usize], notify: fn(usize, &inbox::Inbox, NodeRef)) {
+fn check(senders: &'static [usize], notify: fn(usize, &inbox::Inbox, NodeId)) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(2);
     model.check(move || {
         let doorbell = Arc::new(EventFd::default());
-        let mailroom = Mailroom::open(Some(doorbell.clone())).unwrap();
+        let inbox_receiver = InboxReceiver::open(Some(doorbell.clone())).unwrap();
         let tasks = senders.iter().sum();
         let work: Arc<[_]> = (0..tasks).map(|_| AtomicBool::new(false)).collect();
         let mut unassigned = 0..tasks;
         let threads = senders.iter().map(|&count| {
             let mine: Vec<_> = unassigned.by_ref().take(count).collect();
-            let (work, core, inbox) = (work.clone(), mailroom.id(), mailroom.inbox().clone());
+            let (work, core, inbox) =
+                (work.clone(), inbox_receiver.id(), inbox_receiver.inbox().clone());
             thread::spawn(move || {
                 for task in mine {
                     work[task].store(true, Relaxed);
-                    notify(core, &inbox, NodeRef(task));
+                    notify(core, &inbox, NodeId(task));
                 }
             })
         });
@@ -52,14 +53,14 @@ fn check(senders: &'static [usize], notify: fn(usize, &inbox::Inbox, NodeRef)) {
 
         let (mut seen, mut sleeps) = (vec![false; tasks], 0);
         while seen.contains(&false) {
-            if mailroom.try_sleep() {
+            if inbox_receiver.try_sleep() {
                 sleeps += 1;
                 doorbell.wait();
             }
-            mailroom.collect(|message| {
+            inbox_receiver.collect(|message| {
                 let woken = match message {
                     Message::WakeAll => 0..tasks,
-                    Message::Wake(NodeRef(task)) | Message::Cancel(NodeRef(task), _) => {
+                    Message::Wake(NodeId(task)) | Message::Cancel(NodeId(task), _) => {
                         task..task + 1
                     }
                     _ => unreachable!("nothing else is sent"),
@@ -72,11 +73,11 @@ fn check(senders: &'static [usize], notify: fn(usize, &inbox::Inbox, NodeRef)) {
     });
 }
 
-fn wake(core: usize, _: &inbox::Inbox, task: NodeRef) {
+fn wake(core: usize, _: &inbox::Inbox, task: NodeId) {
     inbox::wake(core, task);
 }
 
-fn cancel(_: usize, inbox: &inbox::Inbox, task: NodeRef) {
+fn cancel(_: usize, inbox: &inbox::Inbox, task: NodeId) {
     inbox.send(Message::Cancel(task, error::Reason));
 }
 

@@ -1,9 +1,9 @@
 //! Buffers, and the scoped pools that they come from.
 
 use crate::error::Cancelled;
-use crate::memory::{Chunk, Share};
+use crate::memory::{Chunk, PoolAccount};
 use crate::task::cancellable;
-use crate::tree::NodeRef;
+use crate::tree::NodeId;
 use bytes::Bytes;
 use std::marker::PhantomData;
 use std::ops::{Bound, Deref, RangeBounds};
@@ -17,9 +17,9 @@ use std::{fmt, io};
 /// buffers while it waits for more can deadlock.
 #[derive(Clone, Copy)]
 pub struct Pool<'s> {
-    pub(crate) share: &'s Rc<Share>,
+    pub(crate) account: &'s Rc<PoolAccount>,
     /// The scope, under which a standing receive stays armed between calls.
-    pub(crate) owner: NodeRef,
+    pub(crate) owner: NodeId,
 }
 
 impl<'s> Pool<'s> {
@@ -30,32 +30,32 @@ impl<'s> Pool<'s> {
     /// Nothing is taken.
     pub async fn alloc(self) -> Result<Buf<'s>, Cancelled> {
         self.room().await?;
-        Ok(self.hand_out(self.share.take_block()))
+        Ok(self.hand_out(self.account.take_block()))
     }
 
     /// How many bytes each buffer holds: [`Builder::buffer_size`](crate::Builder::buffer_size).
     #[must_use]
     pub fn buffer_size(self) -> usize {
-        self.share.block_size()
+        self.account.block_size()
     }
 
     /// How many buffers count against this pool now. If it has a limit or a reservation, that
     /// includes those of the pools inside it.
     #[must_use]
     pub fn held(self) -> usize {
-        self.share.held()
+        self.account.held()
     }
 
     /// Waits until there is room for one more buffer.
     pub(crate) async fn room(self) -> Result<(), Cancelled> {
-        cancellable("pool", self.share.room(1)).await
+        cancellable("pool", self.account.room(1)).await
     }
 
     /// Takes an empty buffer for at least `len` bytes, from the heap if a block is too small. The
     /// pool must have room.
     pub(crate) fn take(self, len: usize) -> io::Result<Buf<'s>> {
         if len <= self.buffer_size() {
-            return Ok(self.hand_out(self.share.take_block()));
+            return Ok(self.hand_out(self.account.take_block()));
         }
         let mut large = Vec::new();
         large.try_reserve_exact(len)?;
@@ -65,7 +65,7 @@ impl<'s> Pool<'s> {
     /// Charges a chunk to the pool, which must have room.
     #[inline]
     pub(crate) fn hand_out(self, chunk: Chunk) -> Buf<'s> {
-        chunk.charge(self.share);
+        chunk.charge(self.account);
         Buf::new(chunk)
     }
 }

@@ -43,36 +43,18 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("ringfence runs on 64-bit Linux only");
 
-// Each module imports only those above it.
-mod report;
+// Each module imports only those above it. `tests/layers.rs` checks that.
+mod util;
 
 mod error;
-
-mod ids;
-
-mod local;
-
-mod lock;
-
-mod waitlist;
 
 mod memory;
 
 mod driver;
 
-mod timer;
-
 mod tree;
 
-mod inbox;
-
 mod context;
-
-mod span;
-
-mod op;
-
-mod job;
 
 pub mod task;
 
@@ -89,10 +71,6 @@ pub mod sync;
 
 mod policy;
 
-mod affinity;
-
-mod fork;
-
 mod blocking;
 
 pub mod remote;
@@ -107,20 +85,16 @@ pub mod observe;
 
 mod executor;
 
-mod cores;
-
 #[cfg(feature = "sim")]
 pub mod sim;
 
 pub use blocking::{StopFlag, ThreadPool, blocking};
-pub use cores::Cores;
 pub use driver::choice::{Driver, DriverChoice};
-pub use error::{Cancelled, Failure, Fault, Panic, Reason, ScopeError};
-pub use executor::{Builder, Runtime};
-pub use local::Local;
+pub use error::{Cancelled, Failure, Fault, Panic, Reason, Report, ReportKind, ScopeError};
+pub use executor::{Builder, Cores, Runtime};
 pub use policy::{Incomplete, QuorumBuilder, QuorumError, Restart};
-pub use remote::hosts::{core_count, core_index};
-pub use report::{Report, ReportKind};
+pub use remote::group::{core_count, core_index};
 #[cfg(feature = "macros")]
 pub use ringfence_macros::{main, test};
 pub use scope::{CancelHandle, Scope, ScopeBuilder, Spawner, Task, scope, shield};
+pub use util::Local;

@@ -3,13 +3,11 @@
 //! A handler sets a bit for each signal, and one thread passes it on to the subscribers. No signal
 //! has to be blocked, so it does not matter which threads were started first.
 
-use crate::affinity;
 use crate::context::Core;
 use crate::error::{Cancelled, Panic};
-use crate::fork::Process;
-use crate::lock::lock;
 use crate::remote::{self, Receiver, Sender};
 use crate::time::sleep;
+use crate::util::{Process, affinity, lock};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

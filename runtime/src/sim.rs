@@ -21,9 +21,10 @@
 //! });
 //! ```
 
-use crate::context::{Core, OnDrop};
+use crate::context::Core;
 use crate::driver::Conditions;
 use crate::executor::Runtime;
+use crate::util::OnDrop;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;

@@ -1,13 +1,10 @@
 //! Cooperating with the runtime from inside a task.
 
-use crate::context::Core;
-use crate::driver::Tick;
+use crate::context::{Core, Wait};
 use crate::error::Cancelled;
-use crate::tree::{Kind, NodeId, NodeRef, Work};
 use pin_project_lite::pin_project;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
@@ -87,61 +84,5 @@ impl<F: Future> Future for Cancellable<F> {
 impl<F> fmt::Debug for Cancellable<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cancellable").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
-/// A parked wait's leaf in the tree, through which cancellation and its deadline reach it.
-pub(crate) struct Wait {
-    core: Rc<Core>,
-    node: NodeId,
-}
-
-impl Wait {
-    #[inline]
-    pub(crate) fn new(core: Rc<Core>, name: &'static str, deadline: Tick) -> Wait {
-        let node = core.tree(|tree| {
-            let node = tree.insert(core.node(), Kind::Wait, name);
-            tree.set_deadline(node, deadline);
-            // The caller may have cancelled its own scope since it was admitted.
-            tree.adopt(node, core.node());
-            node
-        });
-        Wait { core, node }
-    }
-
-    /// What to wake to have its future polled.
-    #[inline]
-    pub(crate) fn reference(&self) -> NodeRef {
-        self.node.reference()
-    }
-
-    /// Waits for the deadline, or for cancellation.
-    #[inline]
-    pub(crate) fn poll(&self, cx: &Context<'_>) -> Poll<Result<(), Cancelled>> {
-        self.core.assert_current();
-        self.core.set_waker(self.node, cx.waker());
-        if self.node.work.get() == Work::Done {
-            return Poll::Ready(Ok(()));
-        }
-        self.node.check()?;
-        Poll::Pending
-    }
-
-    /// Parks in `slot` if it has not yet, and waits for cancellation alone.
-    #[inline]
-    pub(crate) fn poll_cancelled(
-        slot: &mut Option<Wait>,
-        name: &'static str,
-        cx: &Context<'_>,
-    ) -> Poll<Cancelled> {
-        let wait = slot.get_or_insert_with(|| Wait::new(Core::current(), name, Tick::NEVER));
-        wait.poll(cx).map(|ended| ended.expect_err("it has no deadline"))
-    }
-}
-
-impl Drop for Wait {
-    #[inline(never)]
-    fn drop(&mut self) {
-        self.core.tree(|tree| tree.remove(self.node));
     }
 }

@@ -3,12 +3,11 @@
 //! A timeout here is a scope. When it fires, it cancels the kernel operations inside it, and
 //! returns only once they have stopped. One that does not fire costs no system call or allocation.
 
-use crate::context::Core;
+use crate::context::{Core, Wait};
 use crate::driver::{Nanos, Tick};
 use crate::error::Cancelled;
-use crate::scope::{Bounded, Limit};
-use crate::task::Wait;
-use crate::tree::{NodeRef, TimerKey};
+use crate::scope::{TimeoutFuture, TimeoutKind};
+use crate::tree::{NodeId, TimerKey};
 use std::future::poll_fn;
 use std::panic::Location;
 use std::rc::Rc;
@@ -103,7 +102,7 @@ pub fn timeout<T, E: From<Cancelled>>(
     budget: Duration,
     future: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
-    Bounded::new("timeout", Limit::Timeout, budget.into(), future).flatten()
+    TimeoutFuture::new("timeout", TimeoutKind::Timeout, budget.into(), future).flatten()
 }
 
 /// Like [`timeout`], for a future with any output.
@@ -117,7 +116,7 @@ pub fn within<F: IntoFuture>(
     budget: Duration,
     future: F,
 ) -> impl Future<Output = Result<F::Output, Cancelled>> {
-    Bounded::new("within", Limit::Timeout, budget.into(), future.into_future())
+    TimeoutFuture::new("within", TimeoutKind::Timeout, budget.into(), future.into_future())
 }
 
 /// Runs `body`, and cancels it when it has gone for `limit` without calling [`Idle::reset`].
@@ -132,20 +131,20 @@ pub fn idle_timeout<T, E: From<Cancelled>>(
 ) -> impl Future<Output = Result<T, E>> {
     let limit = Nanos::from(limit);
     let future = async move { body(&Idle::new(limit)).await };
-    Bounded::new("idle_timeout", Limit::IdleTimeout, limit, future).flatten()
+    TimeoutFuture::new("idle_timeout", TimeoutKind::IdleTimeout, limit, future).flatten()
 }
 
 /// The timer of an [`idle_timeout`].
 pub struct Idle {
     core: Rc<Core>,
-    node: NodeRef,
+    node: NodeId,
     limit: Nanos,
 }
 
 impl Idle {
     fn new(limit: Nanos) -> Idle {
         let core = Core::current();
-        Idle { node: core.node().reference(), core, limit }
+        Idle { node: core.node().id(), core, limit }
     }
 
     /// Records activity: the whole limit starts again, once the tasks that are ready have run.

@@ -5,10 +5,10 @@ mod pool;
 pub use pool::ThreadPool;
 
 use crate::context::Core;
+use crate::context::job::{self, Job, Promise};
 use crate::error::{Cancelled, Panic};
-use crate::job::{self, Job, Promise};
 use crate::task::cancellable;
-use crate::tree::{NodeId, Stop};
+use crate::tree::{NodePtr, Stop};
 use std::io;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -147,7 +147,7 @@ impl ThreadPool {
     fn start<T: Send + 'static>(
         &'static self,
         core: Rc<Core>,
-        parent: NodeId,
+        parent: NodePtr,
         name: &'static str,
         grace: Duration,
         code: impl FnOnce(&StopFlag) -> T + Send + 'static,

@@ -1,9 +1,7 @@
 //! Threads that come and go, over one queue.
 
-use crate::affinity;
 use crate::error::Panic;
-use crate::fork::Process;
-use crate::lock::lock;
+use crate::util::{Process, affinity, lock};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex};

@@ -1,6 +1,7 @@
 //! Which core a thread is running.
 
-use super::{Core, OnDrop};
+use super::Core;
+use crate::util::OnDrop;
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ptr;

@@ -1,10 +1,10 @@
 //! The poll in progress: whose it is, and how much it may still do.
 
-use super::{Core, OnDrop};
+use super::Core;
 use crate::driver::Nanos;
-use crate::error::Cancelled;
-use crate::report::ReportKind;
-use crate::tree::{NodeId, PATIENCE, TimerKey, Verdict};
+use crate::error::{Cancelled, ReportKind};
+use crate::tree::{DropDecision, MAX_REFUSALS, NodePtr, TimerKey};
+use crate::util::OnDrop;
 use std::cell::Cell;
 use std::task::{Context, Poll, ready};
 
@@ -13,17 +13,17 @@ const BUDGET: u32 = 128;
 
 /// What is known about the poll in progress.
 pub(super) struct Frame {
-    node: Cell<NodeId>,
-    conduct: Cell<Conduct>,
+    node: Cell<NodePtr>,
+    budget: Cell<PollBudget>,
     /// The poll is inside an arm that has lost a `select!`.
     has_lost: Cell<bool>,
 }
 
 impl Frame {
-    pub(super) fn new(root: NodeId) -> Frame {
+    pub(super) fn new(root: NodePtr) -> Frame {
         Frame {
             node: Cell::new(root),
-            conduct: Cell::new(Conduct::FRESH),
+            budget: Cell::new(PollBudget::FRESH),
             has_lost: Cell::new(false),
         }
     }
@@ -32,16 +32,16 @@ impl Frame {
 /// What a future has done in this poll. It is one word, because every poll saves and restores it:
 /// the low byte counts refusals, two flags follow, and the top is what is left of the budget.
 #[derive(Clone, Copy)]
-struct Conduct(u32);
+struct PollBudget(u32);
 
-impl Conduct {
+impl PollBudget {
     const REFUSALS: u32 = 0xff;
     /// It was made to yield for swallowing `Cancelled`.
     const SWALLOWING: u32 = 1 << 8;
     /// A cancelled scope inside it is still joining.
     const INNER: u32 = 1 << 9;
     const WAIT: u32 = 1 << 16;
-    const FRESH: Conduct = Conduct(BUDGET * Conduct::WAIT);
+    const FRESH: PollBudget = PollBudget(BUDGET * PollBudget::WAIT);
 
     fn has(self, flag: u32) -> bool {
         self.0 & flag != 0
@@ -55,20 +55,20 @@ impl Conduct {
 /// Makes a node the one being polled, until this is dropped.
 pub(crate) struct Polling<'a> {
     core: &'a Core,
-    outer: NodeId,
+    outer: NodePtr,
     /// The outer poll's, if this one has its own.
-    saved: Option<Conduct>,
+    saved: Option<PollBudget>,
 }
 
 impl Polling<'_> {
     /// Ends the poll. A cancelled future that is still pending is `on_trial`, and this returns
     /// whether it must be dropped (G8). It must have had a budget of its own.
     #[inline(always)]
-    pub(crate) fn end(self, on_trial: bool) -> bool {
+    pub(crate) fn end(self, may_be_dropped: bool) -> bool {
         let core = self.core;
-        let trial = on_trial.then(|| (core.node(), core.frame.conduct.get()));
+        let trial = may_be_dropped.then(|| (core.node(), core.frame.budget.get()));
         drop(self);
-        trial.is_some_and(|(node, conduct)| core.judge(node, conduct))
+        trial.is_some_and(|(node, budget)| core.decide_drop(node, budget))
     }
 }
 
@@ -77,11 +77,11 @@ impl Drop for Polling<'_> {
     fn drop(&mut self) {
         let frame = &self.core.frame;
         frame.node.set(self.outer);
-        if let Some(conduct) = self.saved {
-            frame.conduct.set(conduct);
+        if let Some(budget) = self.saved {
+            frame.budget.set(budget);
         }
-        if let Some(watch) = self.core.watch.get() {
-            watch.leave();
+        if let Some(tracker) = self.core.tracker.get() {
+            tracker.leave();
         }
     }
 }
@@ -89,19 +89,19 @@ impl Drop for Polling<'_> {
 /// The polls of one pass. They share the saving of the outer poll, which goes on when this is dropped.
 pub(crate) struct Pass<'a> {
     core: &'a Core,
-    outer: (NodeId, Conduct),
+    outer: (NodePtr, PollBudget),
 }
 
 impl Pass<'_> {
     /// Begins a poll as `task`, unless that needs [`Core::begin_poll`]: it will be on trial, or
     /// somebody looks on.
     #[inline(always)]
-    pub(crate) fn begin_plainly(&self, task: NodeId) -> bool {
-        let is_plain = !task.is_cancelled() && self.core.watch.get().is_none();
+    pub(crate) fn begin_plainly(&self, task: NodePtr) -> bool {
+        let is_plain = !task.is_cancelled() && self.core.tracker.get().is_none();
         if is_plain {
             self.core.polls_left.update(|left| left - 1);
             self.core.frame.node.set(task);
-            self.core.frame.conduct.set(Conduct::FRESH);
+            self.core.frame.budget.set(PollBudget::FRESH);
         }
         is_plain
     }
@@ -110,7 +110,7 @@ impl Pass<'_> {
     #[inline(always)]
     pub(crate) fn step_out(&self) {
         self.core.frame.node.set(self.outer.0);
-        self.core.frame.conduct.set(self.outer.1);
+        self.core.frame.budget.set(self.outer.1);
     }
 }
 
@@ -124,86 +124,87 @@ impl Drop for Pass<'_> {
 impl Core {
     #[inline(always)]
     pub(crate) fn begin_pass(&self) -> Pass<'_> {
-        Pass { core: self, outer: (self.node(), self.frame.conduct.get()) }
+        Pass { core: self, outer: (self.node(), self.frame.budget.get()) }
     }
 
     /// The node being polled: the owner of whatever starts now.
     #[inline(always)]
-    pub(crate) fn node(&self) -> NodeId {
+    pub(crate) fn node(&self) -> NodePtr {
         self.frame.node.get()
     }
 
     /// Begins a poll as `node`, on a budget of its own or on that of the task being polled.
     #[inline(always)]
-    pub(crate) fn begin_poll(&self, node: NodeId, own_budget: bool) -> Polling<'_> {
-        if let Some(watch) = self.watch.get() {
-            watch.enter(node);
+    pub(crate) fn begin_poll(&self, node: NodePtr, own_budget: bool) -> Polling<'_> {
+        if let Some(tracker) = self.tracker.get() {
+            tracker.enter(node);
         }
         let saved = own_budget.then(|| {
             self.polls_left.update(|left| left - 1);
-            self.frame.conduct.replace(Conduct::FRESH)
+            self.frame.budget.replace(PollBudget::FRESH)
         });
         Polling { core: self, outer: self.frame.node.replace(node), saved }
     }
 
     /// Runs `poll` as `node`, on the budget of the task that is being polled.
     #[inline]
-    pub(crate) fn poll_as<T>(&self, node: NodeId, poll: impl FnOnce() -> T) -> T {
+    pub(crate) fn poll_as<T>(&self, node: NodePtr, poll: impl FnOnce() -> T) -> T {
         let _polling = self.begin_poll(node, false);
         poll()
     }
 
     /// Runs `poll` as `node`, on a budget of its own.
     #[inline]
-    pub(crate) fn poll_task<T>(&self, node: NodeId, poll: impl FnOnce() -> T) -> T {
+    pub(crate) fn poll_task<T>(&self, node: NodePtr, poll: impl FnOnce() -> T) -> T {
         let _polling = self.begin_poll(node, true);
         poll()
     }
 
     #[cold]
-    fn judge(&self, node: NodeId, conduct: Conduct) -> bool {
-        let (swallowing, inner) = (conduct.has(Conduct::SWALLOWING), conduct.has(Conduct::INNER));
-        let verdict = self.tree(|tree| tree.judge(node, swallowing, inner));
-        if verdict == Verdict::DropAndReport {
+    fn decide_drop(&self, node: NodePtr, budget: PollBudget) -> bool {
+        let (swallowing, inner) =
+            (budget.has(PollBudget::SWALLOWING), budget.has(PollBudget::INNER));
+        let decision = self.with_tree(|tree| tree.decide_drop(node, swallowing, inner));
+        if decision == DropDecision::DropAndReport {
             self.report(ReportKind::IgnoredCancellation, node, None, None);
         }
-        verdict != Verdict::Keep
+        decision != DropDecision::Keep
     }
 
     /// Tells the future being polled that it waits for a cancelled scope, which will end.
     #[inline]
     pub(crate) fn note_inner_join(&self) {
-        self.frame.conduct.update(|conduct| Conduct(conduct.0 | Conduct::INNER));
+        self.frame.budget.update(|budget| PollBudget(budget.0 | PollBudget::INNER));
     }
 
     /// The gate at the start of every wait: refuses in a cancelled scope (G3), and makes a task
     /// yield that has had its share of the core.
     #[inline(always)]
     pub(crate) fn admit(&self, cx: &Context<'_>) -> Poll<Result<(), Cancelled>> {
-        match self.frame.conduct.get().0.checked_sub(Conduct::WAIT) {
-            Some(left) if !self.node().is_cancelled() => self.frame.conduct.set(Conduct(left)),
-            _ => return self.turn_away(cx).map(Err),
+        match self.frame.budget.get().0.checked_sub(PollBudget::WAIT) {
+            Some(left) if !self.node().is_cancelled() => self.frame.budget.set(PollBudget(left)),
+            _ => return self.refuse_or_yield(cx).map(Err),
         }
         Poll::Ready(Ok(()))
     }
 
     #[cold]
-    fn turn_away(&self, cx: &Context<'_>) -> Poll<Cancelled> {
-        let conduct = self.frame.conduct.get();
+    fn refuse_or_yield(&self, cx: &Context<'_>) -> Poll<Cancelled> {
+        let budget = self.frame.budget.get();
         if !self.node().is_cancelled() {
             return self.yield_now(cx);
         }
-        let (node, is_swallowing) = (self.node(), conduct.refusals() == PATIENCE);
-        if !node.has_patience() && (is_swallowing || node.is_ignoring()) {
+        let (node, is_swallowing) = (self.node(), budget.refusals() == MAX_REFUSALS);
+        if !node.has_polls_left() && (is_swallowing || node.is_ignoring()) {
             node.note_ignoring();
             return Poll::Pending;
         }
         if is_swallowing {
-            self.frame.conduct.set(Conduct(conduct.0 | Conduct::SWALLOWING));
+            self.frame.budget.set(PollBudget(budget.0 | PollBudget::SWALLOWING));
             return self.yield_now(cx);
         }
-        self.frame.conduct.set(Conduct(conduct.0 + 1));
-        Poll::Ready(self.node().tell())
+        self.frame.budget.set(PollBudget(budget.0 + 1));
+        Poll::Ready(self.node().interrupt())
     }
 
     /// [Admits](Self::admit) a timer. A caller may take a timer's refusal for its ringing, so each
@@ -233,7 +234,7 @@ impl Core {
         if !node.is_cancelled() {
             return self.admit(cx);
         }
-        let Some(left) = self.frame.conduct.get().0.checked_sub(Conduct::WAIT) else {
+        let Some(left) = self.frame.budget.get().0.checked_sub(PollBudget::WAIT) else {
             self.note_inner_join();
             return self.yield_now(cx);
         };
@@ -241,13 +242,13 @@ impl Core {
         self.clock.work();
         self.catch_up();
         if self.tree.grant_shield(node, grace) {
-            self.frame.conduct.set(Conduct(left & !Conduct::REFUSALS));
+            self.frame.budget.set(PollBudget(left & !PollBudget::REFUSALS));
             return Poll::Ready(Ok(()));
         }
         if node.note_refused_shield(name) {
             self.skip_cleanup(node, Some(name));
         }
-        Poll::Ready(Err(ready!(self.turn_away(cx))))
+        Poll::Ready(Err(ready!(self.refuse_or_yield(cx))))
     }
 
     /// Runs `poll` on arms that have lost a `select!`.
@@ -266,10 +267,11 @@ impl Core {
 
     /// Runs `poll`, and says whether it waits for a cancelled scope.
     pub(crate) fn watch_for_inner_join<T>(&self, poll: impl FnOnce() -> T) -> (T, bool) {
-        let conduct = &self.frame.conduct;
-        let before = conduct.replace(Conduct(conduct.get().0 & !Conduct::INNER)).0 & Conduct::INNER;
-        let _restore = OnDrop(|| conduct.update(|conduct| Conduct(conduct.0 | before)));
-        (poll(), conduct.get().has(Conduct::INNER))
+        let budget = &self.frame.budget;
+        let before =
+            budget.replace(PollBudget(budget.get().0 & !PollBudget::INNER)).0 & PollBudget::INNER;
+        let _restore = OnDrop(|| budget.update(|budget| PollBudget(budget.0 | before)));
+        (poll(), budget.get().has(PollBudget::INNER))
     }
 
     /// Fails if the node being polled is cancelled, which then counts as told.

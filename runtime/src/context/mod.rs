@@ -2,18 +2,24 @@
 
 mod current;
 mod frame;
+pub(crate) mod inbox;
+pub(crate) mod job;
+pub(crate) mod op;
+mod poll_tracker;
+pub(crate) mod span;
+mod wait;
 mod waker;
-mod watch;
 
+pub(crate) use poll_tracker::PollTracker;
+pub(crate) use wait::Wait;
 pub(crate) use waker::OwnWaker;
-pub(crate) use watch::Watch;
 
-use crate::driver::{Clock, Driver};
-use crate::error::{Failure, Fault, Origin, Panic};
-use crate::inbox::{Mailroom, Message};
+use crate::context::inbox::{InboxReceiver, Message};
+use crate::driver::{Clock, Dispatcher};
+use crate::error::{Failure, Fault, Hook, Origin, Panic, Report, ReportKind};
 use crate::memory::{Arena, Recycler};
-use crate::report::{Hook, Report, ReportKind};
-use crate::tree::{Deferred, NodeId, Tree};
+use crate::tree::{Deferred, NodePtr, Tree};
+use crate::util::OnDrop;
 use frame::Frame;
 use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
 use std::rc::Rc;
@@ -25,8 +31,8 @@ pub(crate) struct Core {
     /// Work that may wake a node or drop a waker must be followed by a [`flush`](Self::flush).
     pub(crate) tree: Tree,
     /// This and the mailroom are `None` once the runtime has been dropped.
-    driver: RefCell<Option<Driver>>,
-    mailroom: RefCell<Option<Mailroom>>,
+    driver: RefCell<Option<Dispatcher>>,
+    inbox_receiver: RefCell<Option<InboxReceiver>>,
     frame: Frame,
     running_deferred: Cell<bool>,
     /// Counts down with every poll. From 0 on the driver gets a turn, though tasks are ready.
@@ -36,15 +42,19 @@ pub(crate) struct Core {
     pub(crate) recycler: Recycler,
     pub(crate) hook: Option<Hook>,
     /// Set if a stall detector looks on.
-    pub(crate) watch: OnceCell<Arc<Watch>>,
+    pub(crate) tracker: OnceCell<Arc<PollTracker>>,
     random: RefCell<fastrand::Rng>,
 }
 
 impl Core {
-    pub(crate) fn new(driver: Driver, mailroom: Mailroom, hook: Option<Hook>) -> Rc<Core> {
-        let tree = Tree::new(driver.clock().clone(), waker::core_bits(mailroom.id()));
+    pub(crate) fn new(
+        driver: Dispatcher,
+        inbox_receiver: InboxReceiver,
+        hook: Option<Hook>,
+    ) -> Rc<Core> {
+        let tree = Tree::new(driver.clock().clone(), waker::core_bits(inbox_receiver.id()));
         Rc::new(Core {
-            watch: OnceCell::new(),
+            tracker: OnceCell::new(),
             frame: Frame::new(tree.root),
             tree,
             recycler: Recycler::new(),
@@ -53,7 +63,7 @@ impl Core {
             clock: driver.clock().clone(),
             arena: driver.arena().clone(),
             random: RefCell::new(fastrand::Rng::with_seed(driver.clock().seed())),
-            mailroom: RefCell::new(Some(mailroom)),
+            inbox_receiver: RefCell::new(Some(inbox_receiver)),
             driver: RefCell::new(Some(driver)),
             hook,
         })
@@ -61,7 +71,7 @@ impl Core {
 
     /// Works on the tree, and afterwards runs the user code that the work called for.
     #[inline(always)]
-    pub(crate) fn tree<T>(&self, work: impl FnOnce(&Tree) -> T) -> T {
+    pub(crate) fn with_tree<T>(&self, work: impl FnOnce(&Tree) -> T) -> T {
         let result = work(&self.tree);
         self.flush();
         result
@@ -76,7 +86,7 @@ impl Core {
     }
 
     #[inline(always)]
-    pub(crate) fn root(&self) -> NodeId {
+    pub(crate) fn root(&self) -> NodePtr {
         self.tree.root
     }
 
@@ -109,26 +119,26 @@ impl Core {
 
     /// The driver. No user code may run while it is borrowed, so no request may be dropped.
     #[inline(always)]
-    pub(crate) fn driver(&self) -> RefMut<'_, Driver> {
+    pub(crate) fn driver(&self) -> RefMut<'_, Dispatcher> {
         RefMut::map(self.driver.borrow_mut(), |driver| {
             driver.as_mut().expect("the runtime is alive while it polls")
         })
     }
 
-    pub(crate) fn mailroom(&self) -> Ref<'_, Mailroom> {
-        Ref::map(self.mailroom.borrow(), |mailroom| {
-            mailroom.as_ref().expect("the runtime is alive while it polls")
+    pub(crate) fn inbox_receiver(&self) -> Ref<'_, InboxReceiver> {
+        Ref::map(self.inbox_receiver.borrow(), |inbox_receiver| {
+            inbox_receiver.as_ref().expect("the runtime is alive while it polls")
         })
     }
 
     /// Takes in what other threads have sent, and fires the deadlines that are due.
     #[inline]
     pub(crate) fn catch_up(&self) {
-        self.tree(|tree| {
-            self.mailroom().collect(|message| match message {
-                Message::Wake(node) => tree.wake_ref(node),
+        self.with_tree(|tree| {
+            self.inbox_receiver().collect(|message| match message {
+                Message::Wake(node) => tree.wake_id(node),
                 Message::WakeAll => tree.nodes().for_each(|node| tree.wake(node)),
-                Message::Cancel(node, reason) => tree.cancel_ref(node, reason),
+                Message::Cancel(node, reason) => tree.cancel_id(node, reason),
                 Message::JobEnded(node) => tree.end_job(node),
             });
             tree.record.now.set(self.clock.now());
@@ -155,8 +165,8 @@ impl Core {
 
     /// Gives up the core's descriptors, which its futures must not keep open.
     pub(crate) fn close(&self) {
-        self.mailroom.take();
-        self.driver.take().into_iter().for_each(Driver::close);
+        self.inbox_receiver.take();
+        self.driver.take().into_iter().for_each(Dispatcher::close);
     }
 
     /// Reports on `node`, or on its child `name`.
@@ -164,7 +174,7 @@ impl Core {
     pub(crate) fn report(
         &self,
         kind: ReportKind,
-        node: NodeId,
+        node: NodePtr,
         name: Option<&'static str>,
         detail: Option<&str>,
     ) {
@@ -174,7 +184,7 @@ impl Core {
 
     /// For a failure of `node`, or of its child `name`.
     #[cold]
-    pub(crate) fn origin(&self, node: NodeId, name: Option<&'static str>) -> Origin {
+    pub(crate) fn origin(&self, node: NodePtr, name: Option<&'static str>) -> Origin {
         Origin::new(path(node, name), self.hook.clone())
     }
 
@@ -182,7 +192,7 @@ impl Core {
     #[cold]
     pub(crate) fn failure<E>(
         &self,
-        node: NodeId,
+        node: NodePtr,
         name: Option<&'static str>,
         fault: Fault<E>,
     ) -> Failure<E> {
@@ -192,7 +202,7 @@ impl Core {
     /// Reports that `node`, or its child `name`, is cleanup that cannot run to its end, and has the
     /// nearest scope fail for it.
     #[cold]
-    pub(crate) fn skip_cleanup(&self, node: NodeId, name: Option<&'static str>) {
+    pub(crate) fn skip_cleanup(&self, node: NodePtr, name: Option<&'static str>) {
         self.tree.leave_skipped(node, name.unwrap_or(node.name.get()));
         let report = || {
             self.report(ReportKind::SkippedCleanup, node, name, None);
@@ -203,16 +213,6 @@ impl Core {
     }
 }
 
-fn path(node: NodeId, child: Option<&'static str>) -> Vec<&'static str> {
+fn path(node: NodePtr, child: Option<&'static str>) -> Vec<&'static str> {
     node.path().into_iter().chain(child).collect()
-}
-
-/// Runs a closure when dropped, during a panic too.
-pub(crate) struct OnDrop<F: FnMut()>(pub(crate) F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    #[inline]
-    fn drop(&mut self) {
-        self.0();
-    }
 }

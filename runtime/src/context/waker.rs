@@ -1,8 +1,8 @@
 //! Wakers that are a number: a core, a slot and a generation.
 
 use super::Core;
-use crate::inbox;
-use crate::tree::{NodeId, NodeRef, Notify};
+use crate::context::inbox;
+use crate::tree::{NodeId, NodePtr, Notify};
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::task::{Context, RawWaker, RawWakerVTable, Waker};
@@ -12,7 +12,7 @@ static VTABLE: RawWakerVTable =
     RawWakerVTable::new(|data| RawWaker::new(data, &VTABLE), wake, wake, |_| {});
 
 pub(super) fn core_bits(id: usize) -> u64 {
-    (id as u64) << NodeRef::BITS
+    (id as u64) << NodeId::BITS
 }
 
 #[inline]
@@ -28,8 +28,8 @@ fn wake(data: *const ()) {
 #[inline(never)]
 fn wake_other(current: Option<&Core>, bits: u64) {
     match current.and_then(|core| Some((core, core.own(bits)?))) {
-        Some((core, node)) => core.tree(|tree| tree.wake_ref(node)),
-        None => inbox::wake((bits >> NodeRef::BITS) as usize, NodeRef(bits % core_bits(1))),
+        Some((core, node)) => core.with_tree(|tree| tree.wake_id(node)),
+        None => inbox::wake((bits >> NodeId::BITS) as usize, NodeId(bits % core_bits(1))),
     }
 }
 
@@ -50,24 +50,24 @@ impl OwnWaker {
 
 impl Core {
     #[inline(always)]
-    pub(crate) fn waker(&self, node: NodeId) -> OwnWaker {
+    pub(crate) fn waker(&self, node: NodePtr) -> OwnWaker {
         OwnWaker(self.bits(node))
     }
 
     #[inline(always)]
-    fn bits(&self, node: NodeId) -> u64 {
-        self.tree.core_bits | node.reference().0
+    fn bits(&self, node: NodePtr) -> u64 {
+        self.tree.core_bits | node.id().0
     }
 
     #[inline(always)]
-    fn own(&self, bits: u64) -> Option<NodeRef> {
+    fn own(&self, bits: u64) -> Option<NodeId> {
         let node = bits ^ self.tree.core_bits;
-        (node >> NodeRef::BITS == 0).then_some(NodeRef(node))
+        (node >> NodeId::BITS == 0).then_some(NodeId(node))
     }
 
     /// The node that a waker wakes, if it is one of this core's.
     #[inline(always)]
-    pub(crate) fn recognise(&self, waker: &Waker) -> Option<NodeRef> {
+    pub(crate) fn recognise(&self, waker: &Waker) -> Option<NodeId> {
         self.own(waker.data().addr() as u64).filter(|_| ptr::eq(waker.vtable(), &VTABLE))
     }
 
@@ -79,8 +79,8 @@ impl Core {
 
     /// Has `node` wake `waker`. This may run user code, so look at the node afterwards.
     #[inline(always)]
-    pub(crate) fn set_waker(&self, node: NodeId, waker: &Waker) {
+    pub(crate) fn set_waker(&self, node: NodePtr, waker: &Waker) {
         let notify = self.notify(waker);
-        self.tree(|tree| tree.set_notify(node, notify));
+        self.with_tree(|tree| tree.set_notify(node, notify));
     }
 }

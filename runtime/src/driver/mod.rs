@@ -1,6 +1,6 @@
 //! The one seam between the runtime and the kernel.
 //!
-//! The [`Driver`] holds what all backends have in common: batching, repeating a cancel that
+//! The [`Dispatcher`] holds what all backends have in common: batching, repeating a cancel that
 //! missed, continuing a short send, and recovering from an empty buffer ring. A [`Backend`] only
 //! starts, cancels and completes [`Request`]s.
 //!
@@ -12,7 +12,7 @@
 //!    its final completion. If that cannot be awaited, the table and the backend are leaked.
 //! 3. A request holds its descriptor open, so a number is never reused under an operation. The
 //!    kernel holds nothing for one that [waits in epoll](Request::waits_in_epoll), which looks the
-//!    number up at each attempt, so its descriptor may be [released](Handle::release) under it.
+//!    number up at each attempt, so its descriptor may be [released](SharedFd::release) under it.
 //! 4. No request is dropped inside the driver, because dropping one can run user code. It leaves
 //!    in a [`Completion`].
 
@@ -20,8 +20,8 @@ pub(crate) mod choice;
 mod clock;
 mod epoll;
 mod file;
-mod handle;
 mod request;
+mod shared_fd;
 #[cfg(feature = "sim")]
 mod sim;
 mod table;
@@ -29,14 +29,14 @@ mod uring;
 
 pub(crate) use clock::{Clock, Nanos, Tick};
 pub(crate) use file::FileCall;
-pub(crate) use handle::Handle;
 pub(crate) use request::{Payload, Peer, Request};
+pub(crate) use shared_fd::SharedFd;
 #[cfg(feature = "sim")]
 pub(crate) use sim::Conditions;
 pub(crate) use table::{OpId, Sink};
 
-use crate::fork::Process;
 use crate::memory::{Arena, Chunk};
+use crate::util::Process;
 use choice::DriverChoice;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::{Domain, Type};
@@ -109,8 +109,8 @@ trait Backend: Any {
     /// are none, and returns early when the doorbell rings.
     fn wait(&mut self, table: &mut Table, timeout: Option<Duration>) -> io::Result<()>;
 
-    fn socket(&mut self, domain: Domain, kind: Type) -> io::Result<Handle> {
-        Handle::socket(domain, kind)
+    fn socket(&mut self, domain: Domain, kind: Type) -> io::Result<SharedFd> {
+        SharedFd::socket(domain, kind)
     }
 
     /// Whether it can run a [`Request::File`] without blocking.
@@ -143,7 +143,7 @@ pub(crate) struct Counters {
     pub(crate) overflows: u64,
 }
 
-pub(crate) struct Driver {
+pub(crate) struct Dispatcher {
     backend: Box<dyn Backend>,
     choice: DriverChoice,
     table: Table,
@@ -159,15 +159,15 @@ pub(crate) struct Driver {
     process: Process,
 }
 
-impl Driver {
-    pub(crate) fn new(config: &Config) -> io::Result<Driver> {
+impl Dispatcher {
+    pub(crate) fn new(config: &Config) -> io::Result<Dispatcher> {
         let arena = Arena::new(config.buffer_size, config.buffers);
         let doorbell =
             Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
         let (backend, choice) = open(config, &arena, &doorbell)?;
-        Ok(Driver {
+        Ok(Dispatcher {
             choice,
-            ..Driver::with_backend(backend, arena, Clock::new(None), Some(doorbell))
+            ..Dispatcher::with_backend(backend, arena, Clock::new(None), Some(doorbell))
         })
     }
 
@@ -176,8 +176,8 @@ impl Driver {
         arena: Rc<Arena>,
         clock: Clock,
         doorbell: Option<Arc<EventFd>>,
-    ) -> Driver {
-        Driver {
+    ) -> Dispatcher {
+        Dispatcher {
             backend,
             choice: DriverChoice::simulator(),
             table: Table::default(),
@@ -228,7 +228,7 @@ impl Driver {
         Counters { overflows: self.backend.overflows(), ..self.counters }
     }
 
-    pub(crate) fn socket(&mut self, domain: Domain, kind: Type) -> io::Result<Handle> {
+    pub(crate) fn socket(&mut self, domain: Domain, kind: Type) -> io::Result<SharedFd> {
         self.backend.socket(domain, kind)
     }
 

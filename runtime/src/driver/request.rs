@@ -1,6 +1,6 @@
 //! What can be asked of the kernel, as plain data.
 
-use super::{FileCall, Handle};
+use super::{FileCall, SharedFd};
 use crate::memory::Chunk;
 use socket2::SockAddr;
 use std::collections::VecDeque;
@@ -12,34 +12,34 @@ use std::rc::Rc;
 #[repr(u64)] // A narrower tag leaves padding, which is slow to move.
 pub(crate) enum Request {
     Accept {
-        socket: Rc<Handle>,
+        socket: Rc<SharedFd>,
         peer: Box<Peer>,
     },
     Connect {
-        socket: Rc<Handle>,
+        socket: Rc<SharedFd>,
         address: Box<SockAddr>,
     },
     /// Receives from a stream, once or many times as the backend likes, into blocks that it picks
     /// when bytes are there. It ends with 0 at the end of the stream.
     Recv {
-        socket: Rc<Handle>,
+        socket: Rc<SharedFd>,
         /// Set after `ENOBUFS`: receive once into this, and answer `EAGAIN` rather than wait.
         private: Option<Chunk>,
     },
     /// Sends some of `rest`. The driver repeats it until it fails, or ends with a count
     /// because all has gone out.
     Send {
-        socket: Rc<Handle>,
+        socket: Rc<SharedFd>,
         rest: Payload,
         /// The stream would have a hole without `rest`, as when some of it has gone out.
         owed: bool,
     },
     /// Waits until `poll(2)` would report one of `events`, an error or a hang-up.
     Ready {
-        handle: Rc<Handle>,
+        handle: Rc<SharedFd>,
         events: libc::c_short,
     },
-    /// Only for a backend that [has files](super::Driver::has_files).
+    /// Only for a backend that [has files](super::Dispatcher::has_files).
     File(Box<FileCall>),
 }
 
@@ -76,7 +76,7 @@ impl Request {
 
 /// Where an accept leaves its connection.
 pub(crate) struct Peer {
-    pub(crate) accepted: Option<(Handle, SockAddr)>,
+    pub(crate) accepted: Option<(SharedFd, SockAddr)>,
 }
 
 impl Peer {

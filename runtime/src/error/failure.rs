@@ -2,7 +2,7 @@
 
 use super::inspect::{as_source, describe};
 use super::{Cancelled, HeldReport, Origin, Panic, is_discarding};
-use crate::report::ReportKind;
+use crate::error::ReportKind;
 use std::error::Error;
 use std::{fmt, iter};
 

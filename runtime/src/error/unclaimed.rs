@@ -10,7 +10,7 @@
 //! which may yet drop it, a [`HeldReport`] stands in for it.
 
 use super::Panic;
-use crate::report::{Hook, Report, ReportKind};
+use crate::error::{Hook, Report, ReportKind};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

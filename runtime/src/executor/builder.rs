@@ -2,12 +2,12 @@
 
 use super::Runtime;
 use crate::context::Core;
+use crate::context::inbox::InboxReceiver;
 use crate::driver::choice::{self, DriverChoice};
-use crate::driver::{Config, Driver, Queues};
-use crate::inbox::Mailroom;
-use crate::observe::{Observer, Station};
-use crate::remote::hosts::core_index;
-use crate::report::{Hook, Report};
+use crate::driver::{Config, Dispatcher, Queues};
+use crate::error::{Hook, Report};
+use crate::observe::{CoreObserver, Observer};
+use crate::remote::group::core_index;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -115,12 +115,12 @@ impl Builder {
         #[cfg(feature = "sim")]
         if let Some(seed) = self.seed {
             // Spinning goes by the real clock, so it would make runs differ.
-            let runtime = self.assemble(Driver::simulated(config, seed), Duration::ZERO)?;
+            let runtime = self.assemble(Dispatcher::simulated(config, seed), Duration::ZERO)?;
             let shuffle = fastrand::Rng::with_seed(runtime.core.random());
-            runtime.core.tree(|tree| _ = tree.shuffle.set(shuffle.into()));
+            runtime.core.with_tree(|tree| _ = tree.shuffle.set(shuffle.into()));
             return Ok(runtime);
         }
-        self.assemble(Driver::new(config)?, self.spin)
+        self.assemble(Dispatcher::new(config)?, self.spin)
     }
 
     /// Fails with `Unsupported` if these settings, or the calling thread's core, are simulated.
@@ -133,16 +133,16 @@ impl Builder {
         Core::require_real("threads")
     }
 
-    fn assemble(&self, driver: Driver, spin: Duration) -> io::Result<Runtime> {
-        let mailroom = Mailroom::open(driver.doorbell().cloned())?;
-        let core = Core::new(driver, mailroom, self.hook.clone());
+    fn assemble(&self, driver: Dispatcher, spin: Duration) -> io::Result<Runtime> {
+        let inbox_receiver = InboxReceiver::open(driver.doorbell().cloned())?;
+        let core = Core::new(driver, inbox_receiver, self.hook.clone());
         let number = core_index().unwrap_or(0);
-        let station = self
+        let core_observer = self
             .observer
             .as_ref()
-            .map(|observer| Station::open(observer, &core, number))
+            .map(|observer| CoreObserver::open(observer, &core, number))
             .transpose()?;
-        Ok(Runtime { core, spin, station })
+        Ok(Runtime { core, spin, core_observer })
     }
 }
 

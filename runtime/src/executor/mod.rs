@@ -1,18 +1,20 @@
 //! The loop of one core: poll what is ready, give the driver a turn, repeat.
 
 mod builder;
+mod cores;
 mod selection;
 
 pub use builder::Builder;
+pub use cores::Cores;
 pub(crate) use selection::Agreement;
 
-use crate::context::{Core, OnDrop};
+use crate::context::Core;
 use crate::driver::Completion;
 use crate::driver::choice::DriverChoice;
-use crate::error::Panic;
-use crate::observe::Station;
-use crate::report::ReportKind;
-use crate::tree::{Count, Kind, NodeId, Tree};
+use crate::error::{Panic, ReportKind};
+use crate::observe::CoreObserver;
+use crate::tree::{Count, Kind, NodePtr, Tree};
+use crate::util::OnDrop;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
@@ -29,7 +31,7 @@ const POLLS_PER_TURN: i64 = 64;
 pub struct Runtime {
     core: Rc<Core>,
     spin: Duration,
-    station: Option<Rc<Station>>,
+    core_observer: Option<Rc<CoreObserver>>,
 }
 
 impl Runtime {
@@ -73,12 +75,12 @@ impl Runtime {
     /// Waits until what was stopped has ended, but for the jobs that may be abandoned (G2).
     fn settle(&self, is_settled: impl Fn(&Tree) -> bool) {
         let core = &*self.core;
-        core.tree(Tree::start_job_graces);
-        while !core.tree(&is_settled) {
+        core.with_tree(Tree::start_job_graces);
+        while !core.with_tree(&is_settled) {
             core.root().woken.set(false);
             self.turn();
         }
-        for name in core.tree(Tree::abandon_jobs) {
+        for name in core.with_tree(Tree::abandon_jobs) {
             core.report(ReportKind::Abandoned, core.root(), Some(name), None);
         }
     }
@@ -95,7 +97,7 @@ impl Runtime {
                 return output;
             }
             if core.polls_left.get() <= 0
-                || !core.tree(|tree| self.is_woken() && tree.stops.borrow().is_empty())
+                || !core.with_tree(|tree| self.is_woken() && tree.stops.borrow().is_empty())
             {
                 self.turn();
                 while !self.is_woken() {
@@ -115,14 +117,14 @@ impl Runtime {
         let core = &*self.core;
         core.polls_left.set(POLLS_PER_TURN);
         core.tree.apply_restarts();
-        if let Some(station) = &self.station {
-            station.attend(core);
+        if let Some(core_observer) = &self.core_observer {
+            core_observer.attend(core);
         }
         if !self.spin.is_zero() && !self.is_woken() {
             self.spin();
         }
-        let timeout = match (self.is_woken(), core.tree(Tree::next_alarm)) {
-            (false, alarm) if core.mailroom().try_sleep() => {
+        let timeout = match (self.is_woken(), core.with_tree(Tree::next_alarm)) {
+            (false, alarm) if core.inbox_receiver().try_sleep() => {
                 alarm.map(|at| at.since(core.clock.now()))
             }
             _ => Some(Duration::ZERO),
@@ -154,11 +156,11 @@ impl Runtime {
             "the ringfence driver cannot go on: {error}"
         );
         // A standing receive is armed, but nobody waits for it.
-        let waits = |node: &NodeId| node.kind.get() != Kind::Op || node.held.get();
-        let innermost = |node: &NodeId| waits(node) && !node.children().any(|child| waits(&child));
-        let line = |node: NodeId| format!("\n  /{}", node.path().join("/"));
+        let waits = |node: &NodePtr| node.kind.get() != Kind::Op || node.held.get();
+        let innermost = |node: &NodePtr| waits(node) && !node.children().any(|child| waits(&child));
+        let line = |node: NodePtr| format!("\n  /{}", node.path().join("/"));
         let mut waiting: Vec<_> =
-            self.core.tree(|tree| tree.nodes().filter(innermost).map(line).collect());
+            self.core.with_tree(|tree| tree.nodes().filter(innermost).map(line).collect());
         waiting.sort();
         let lines = waiting.chunk_by(String::eq).map(|same| match same.len() {
             1 => same[0].clone(),
@@ -196,7 +198,7 @@ impl Runtime {
         let scopes = root.children().filter(|child| !child.kind.get().is_leaf());
         let new = scopes
             .filter(|scope| !scope.add_extra(|extra| mem::replace(&mut extra.reported, true)));
-        let forgotten: Vec<_> = core.tree(|tree| {
+        let forgotten: Vec<_> = core.with_tree(|tree| {
             new.inspect(|&scope| tree.count(scope, Count::ForgottenScope))
                 .map(|scope| scope.name.get())
                 .collect()
@@ -211,12 +213,14 @@ impl Drop for Runtime {
     fn drop(&mut self) {
         let core = &*self.core;
         let _close = OnDrop(|| core.close());
-        let _leave = OnDrop(|| self.station.iter().for_each(|station| station.close(core)));
+        let _leave = OnDrop(|| {
+            self.core_observer.iter().for_each(|core_observer| core_observer.close(core))
+        });
         if core.driver().check_process().is_err() {
             // What is under way is the parent's.
             return;
         }
-        core.tree(|tree| tree.nodes().for_each(|node| tree.stop(node)));
+        core.with_tree(|tree| tree.nodes().for_each(|node| tree.stop(node)));
         while core.driver().in_flight() > 0 && self.drive(None).is_ok() {}
         self.settle(|tree| !tree.has_stopping_job());
     }

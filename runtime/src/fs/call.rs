@@ -1,9 +1,8 @@
 //! Running a call on a file: in the driver if that can, and otherwise on a thread.
 
 use crate::blocking::ThreadPool;
-use crate::context::Core;
+use crate::context::{Core, op};
 use crate::driver::{FileCall, Request};
-use crate::op;
 use crate::time::sleep;
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;

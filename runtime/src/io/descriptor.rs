@@ -8,11 +8,11 @@ use super::backoff::Backoff;
 use super::mode::ChangedMode;
 use crate::buf::Pool;
 use crate::context::Core;
-use crate::driver::{Handle, Request, Sink};
+use crate::context::op::Op;
+use crate::driver::{Request, SharedFd, Sink};
 use crate::error::Cancelled;
-use crate::op::Op;
 use crate::task::cancellable;
-use crate::waitlist::WaitList;
+use crate::util::WaitList;
 use socket2::SockRef;
 use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
@@ -54,7 +54,7 @@ pub enum Interest {
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct Descriptor {
-    pub(super) handle: Rc<Handle>,
+    pub(super) handle: Rc<SharedFd>,
     core: OnceCell<Rc<Core>>,
     readers: Turns,
     writers: Turns,
@@ -85,7 +85,7 @@ impl Descriptor {
     fn as_it_is(fd: OwnedFd) -> io::Result<Descriptor> {
         Core::require_real("descriptors")?;
         Ok(Descriptor {
-            handle: Rc::new(Handle::only_polled(fd)),
+            handle: Rc::new(SharedFd::only_polled(fd)),
             core: OnceCell::new(),
             readers: Turns::default(),
             writers: Turns::default(),
@@ -190,7 +190,7 @@ impl Descriptor {
     ) -> io::Result<T> {
         loop {
             let if_room =
-                |fd: BorrowedFd<'_>| pool.share.has_room(1).then(|| attempt(fd)).transpose();
+                |fd: BorrowedFd<'_>| pool.account.has_room(1).then(|| attempt(fd)).transpose();
             match self.when_ready(Interest::Read, if_room).await? {
                 Some(output) => return Ok(output),
                 // Out of turn, so that a full pool does not hold up the readers with other pools.
@@ -219,7 +219,7 @@ impl Drop for Turn<'_> {
 /// Waits until `handle` is ready.
 pub(super) fn until_ready(
     core: &Rc<Core>,
-    handle: &Rc<Handle>,
+    handle: &Rc<SharedFd>,
     interest: Interest,
 ) -> impl Future<Output = io::Result<()>> {
     let events = match interest {
@@ -242,7 +242,7 @@ pub(super) fn until_ready(
 
 /// Gives up a socket in blocking mode, or a duplicate if [`until_ready`] has left a wait for it with
 /// the kernel.
-pub(super) fn into_blocking(handle: Rc<Handle>) -> io::Result<OwnedFd> {
+pub(super) fn into_blocking(handle: Rc<SharedFd>) -> io::Result<OwnedFd> {
     let fd = match Rc::try_unwrap(handle) {
         Ok(handle) => handle.into_fd()?,
         Err(shared) => shared.fd()?.try_clone_to_owned()?,
@@ -252,7 +252,7 @@ pub(super) fn into_blocking(handle: Rc<Handle>) -> io::Result<OwnedFd> {
 }
 
 /// A wait for readiness brings nothing to keep, so its handle can stand in for a sink.
-impl Sink for Handle {
+impl Sink for SharedFd {
     fn ended(&self, _: Request, _: i32) {}
 }
 

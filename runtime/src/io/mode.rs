@@ -3,7 +3,7 @@
 //! The mode belongs to the open file, which duplicates share, even in other processes. Standard
 //! input and output are often one open file, so the mode comes back with the last of them.
 
-use crate::lock::lock;
+use crate::util::lock;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
 use socket2::SockRef;

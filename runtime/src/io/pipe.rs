@@ -3,8 +3,8 @@
 use super::unsent::Unsent;
 use super::{Descriptor, Interest};
 use crate::buf::{Buf, Pool};
-use crate::context::OnDrop;
 use crate::memory::Chunk;
+use crate::util::OnDrop;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};

@@ -4,11 +4,10 @@ use super::Socket;
 use super::inbound::polled::Reader;
 use super::progress::{StallTimer, progress_timeout};
 use super::socket::Shared;
+use crate::context::op::Op;
 use crate::driver::Payload;
-use crate::error::Cancelled;
-use crate::memory::{Chunk, Share};
-use crate::op::Op;
-use crate::report::ReportKind;
+use crate::error::{Cancelled, ReportKind};
+use crate::memory::{Chunk, PoolAccount};
 use crate::scope::Spawner;
 use crate::task::cancellable;
 use crate::tree::{Kind, Notify};
@@ -55,7 +54,7 @@ impl PollStream {
             writer: Writer {
                 send: Sending::Idle,
                 timeout: Duration::MAX,
-                detour: Detour::default(),
+                boxed_wait: BoxedWait::default(),
             },
             linger: Duration::from_secs(5),
             socket,
@@ -85,7 +84,7 @@ impl PollStream {
     /// Ties it to another scope, even if its own has been cancelled. No received byte is lost. A
     /// write that has yet to go out stays with the old scope.
     pub fn move_to(&mut self, scope: &Spawner) {
-        (self.reader, self.writer.detour) = Default::default();
+        (self.reader, self.writer.boxed_wait) = Default::default();
         self.scope = scope.clone();
     }
 
@@ -206,11 +205,11 @@ impl fmt::Debug for PollStream {
 
 /// A rare wait that stands before the usual path, and so is boxed.
 #[derive(Default)]
-pub(super) struct Detour(Option<Pin<Box<Wait>>>);
+pub(super) struct BoxedWait(Option<Pin<Box<Wait>>>);
 
 type Wait = dyn Future<Output = Result<(), Cancelled>>;
 
-impl Detour {
+impl BoxedWait {
     pub(super) fn take(&mut self, wait: impl Future<Output = Result<(), Cancelled>> + 'static) {
         self.0 = Some(Box::pin(wait));
     }
@@ -242,7 +241,7 @@ enum Sending {
 struct Writer {
     send: Sending,
     timeout: Duration,
-    detour: Detour,
+    boxed_wait: BoxedWait,
 }
 
 impl Writer {
@@ -285,22 +284,22 @@ impl Writer {
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         ready!(self.poll_sent(socket, scope, cx))?;
-        let share = scope.pool().share;
+        let account = scope.pool().account;
         loop {
-            ready!(self.detour.poll(cx))?;
+            ready!(self.boxed_wait.poll(cx))?;
             if !socket.outbound.is_quiet() {
                 let socket = socket.clone();
-                self.detour.take(async move { socket.outbound.quiet().await });
-            } else if !share.has_room(1) {
-                let share = share.clone();
-                self.detour.take(async move { cancellable("pool", share.room(1)).await });
+                self.boxed_wait.take(async move { socket.outbound.quiet().await });
+            } else if !account.has_room(1) {
+                let account = account.clone();
+                self.boxed_wait.take(async move { cancellable("pool", account.room(1)).await });
             } else {
                 break;
             }
         }
         socket.outbound.unsent.check()?;
 
-        let Some((rest, accepted)) = copy(parts, share) else { return Poll::Ready(Ok(0)) };
+        let Some((rest, accepted)) = copy(parts, account) else { return Poll::Ready(Ok(0)) };
         let op = socket.start_send(Notify::NOBODY, false, || rest);
         self.send = Sending::InFlight(op, None);
         Poll::Ready(Ok(accepted))
@@ -310,17 +309,19 @@ impl Writer {
 /// Copies the start of `parts` into buffers of `share`, which has room for one, and says how much that
 /// was. `None` if they are empty.
 #[inline]
-fn copy(parts: &[IoSlice<'_>], share: &Rc<Share>) -> Option<(Payload, usize)> {
+fn copy(parts: &[IoSlice<'_>], account: &Rc<PoolAccount>) -> Option<(Payload, usize)> {
     let mut parts = parts.iter().map(|part| &**part).filter(|part| !part.is_empty());
     let mut part = parts.next()?;
-    let first = fill(&mut part, &mut parts, share);
+    let first = fill(&mut part, &mut parts, account);
     let mut accepted = first.len();
     if part.is_empty() {
         return Some((Payload::One(first), accepted));
     }
     let more = iter::from_fn(|| {
-        let goes_on = !part.is_empty() && accepted < MAX_WRITE && share.has_room(1);
-        goes_on.then(|| fill(&mut part, &mut parts, share)).inspect(|block| accepted += block.len())
+        let goes_on = !part.is_empty() && accepted < MAX_WRITE && account.has_room(1);
+        goes_on
+            .then(|| fill(&mut part, &mut parts, account))
+            .inspect(|block| accepted += block.len())
     });
     let payload = Payload::gather(iter::once(first).chain(more));
     Some((payload, accepted))
@@ -331,9 +332,9 @@ fn copy(parts: &[IoSlice<'_>], share: &Rc<Share>) -> Option<(Payload, usize)> {
 fn fill<'a>(
     part: &mut &'a [u8],
     parts: &mut impl Iterator<Item = &'a [u8]>,
-    share: &Rc<Share>,
+    account: &Rc<PoolAccount>,
 ) -> Chunk {
-    let mut block = share.take_block();
+    let mut block = account.take_block();
     loop {
         *part = &part[block.append(part)..];
         match part.is_empty().then(|| parts.next()).flatten() {
@@ -341,6 +342,6 @@ fn fill<'a>(
             None => break,
         }
     }
-    block.charge(share);
+    block.charge(account);
     block
 }

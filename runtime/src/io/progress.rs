@@ -6,12 +6,11 @@
 
 use super::Socket;
 use super::socket::Shared;
-use crate::context::Core;
+use crate::context::{Core, Wait};
 use crate::driver::Nanos;
 use crate::error::{Cancelled, Reason};
-use crate::scope::{Bounded, Limit};
-use crate::task::Wait;
-use crate::tree::NodeId;
+use crate::scope::{TimeoutFuture, TimeoutKind};
+use crate::tree::NodePtr;
 use pin_project_lite::pin_project;
 use std::fmt;
 use std::future::poll_fn;
@@ -120,7 +119,7 @@ pub fn progress_timeout<T, E: From<Cancelled>>(
     future: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
     let watched = Watched { future, count, timer: StallTimer::new(limit) };
-    Bounded::new("progress_timeout", Limit::IdleTimeout, Nanos::MAX, watched).flatten()
+    TimeoutFuture::new("progress_timeout", TimeoutKind::IdleTimeout, Nanos::MAX, watched).flatten()
 }
 
 /// Waits until `count` has not changed for `limit`, as [`progress_timeout`] judges that.
@@ -180,13 +179,13 @@ impl StallTimer {
         &mut self,
         cx: &Context<'_>,
         count: impl FnMut() -> u64,
-        target: impl FnOnce(&Core) -> NodeId,
+        target: impl FnOnce(&Core) -> NodePtr,
     ) {
         let core = Core::current();
         if core.node().is_cancelled() {
             self.next_look = None;
         } else if self.poll(cx, count).is_ready() {
-            core.tree(|tree| tree.cancel(target(&core), Reason::Deadline));
+            core.with_tree(|tree| tree.cancel(target(&core), Reason::Deadline));
         }
     }
 

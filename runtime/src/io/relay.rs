@@ -3,9 +3,9 @@
 use super::Socket;
 use super::splice::{is_worthwhile, splice_while_busy};
 use crate::buf::Pool;
-use crate::context::OnDrop;
 use crate::driver::Payload;
 use crate::error::Cancelled;
+use crate::util::OnDrop;
 use std::future::poll_fn;
 use std::net::Shutdown;
 use std::task::Poll;

@@ -5,10 +5,9 @@ use super::backoff::Backoff;
 use super::descriptor::into_blocking;
 use super::inbound::Inbound;
 use super::outbound::Outbound;
-use crate::context::Core;
-use crate::driver::{Handle, Request, Sink};
+use crate::context::{Core, op};
+use crate::driver::{Request, SharedFd, Sink};
 use crate::memory::Chunk;
-use crate::op;
 use crate::scope::shield;
 use socket2::{SockAddr, SockRef, Type};
 use std::cell::{Cell, OnceCell};
@@ -27,7 +26,7 @@ pub struct Socket(pub(super) Rc<Shared>);
 
 /// What outlives the [`Socket`] while an operation is in flight.
 pub(super) struct Shared {
-    pub(super) handle: Rc<Handle>,
+    pub(super) handle: Rc<SharedFd>,
     pub(super) core: OnceCell<Rc<Core>>,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
@@ -86,7 +85,7 @@ pub struct Parts {
 }
 
 impl Socket {
-    pub(super) fn new(handle: Handle) -> Socket {
+    pub(super) fn new(handle: SharedFd) -> Socket {
         Socket(Rc::new(Shared {
             handle: Rc::new(handle),
             core: OnceCell::new(),
@@ -102,7 +101,7 @@ impl Socket {
     pub fn stream(like: &Address) -> io::Result<Socket> {
         let handle = match Core::try_current() {
             Some(core) => core.driver().socket(like.0.domain(), Type::STREAM),
-            None => Handle::socket(like.0.domain(), Type::STREAM),
+            None => SharedFd::socket(like.0.domain(), Type::STREAM),
         };
         handle.map(Socket::new)
     }
@@ -119,7 +118,7 @@ impl Socket {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         SockRef::from(&fd).set_nonblocking(true)?;
-        Ok(Socket::new(Handle::new(fd)))
+        Ok(Socket::new(SharedFd::new(fd)))
     }
 
     /// Stops the standing receive, waits for that, and gives up the descriptor with all that had

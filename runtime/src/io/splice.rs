@@ -9,9 +9,9 @@
 use super::descriptor::{Interest, until_ready};
 use super::pipe::{read_into, without_sigpipe};
 use super::socket::Shared;
-use crate::context::OnDrop;
 use crate::driver::Request;
 use crate::time::within;
+use crate::util::OnDrop;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice};
 use std::cell::Cell;
@@ -52,7 +52,7 @@ pub(super) async fn splice_while_busy(
     to: &Shared,
     mut on_progress: impl FnMut(),
 ) -> io::Result<()> {
-    let (shelf, mut small_steps) = (Shelf::of_this_core(), 0);
+    let (shared_pipe, mut small_steps) = (SharedPipe::of_this_core(), 0);
     while small_steps < SMALL_STEPS && is_clear(from, to) {
         let interrupted = OnDrop(|| from.interrupted.set(true));
         // Even if bytes are known to be there: the wait gives the other tasks their turn.
@@ -61,7 +61,8 @@ pub(super) async fn splice_while_busy(
         from.core().check()?;
         mem::forget(interrupted);
 
-        let sent = if is_readable && is_clear(from, to) { step(from, to, &shelf)? } else { 0 };
+        let sent =
+            if is_readable && is_clear(from, to) { step(from, to, &shared_pipe)? } else { 0 };
         if sent == 0 {
             break;
         }
@@ -72,9 +73,9 @@ pub(super) async fn splice_while_busy(
 }
 
 /// Moves what can go without waiting, and returns how much `to` took.
-fn step(from: &Shared, to: &Shared, shelf: &Shelf) -> io::Result<usize> {
+fn step(from: &Shared, to: &Shared, shared_pipe: &SharedPipe) -> io::Result<usize> {
     let (source, destination) = (from.handle.fd()?, to.handle.fd()?);
-    let Some(pipe) = shelf.0.take().or_else(|| Pipe::new().ok()) else { return Ok(0) };
+    let Some(pipe) = shared_pipe.0.take().or_else(|| Pipe::new().ok()) else { return Ok(0) };
     let len = room_to_send(to).clamp(BULK, PIPE_SIZE);
     let taken = transfer(source, pipe.writer.as_fd(), len).unwrap_or_else(|error| {
         from.inbound
@@ -103,7 +104,7 @@ fn step(from: &Shared, to: &Shared, shelf: &Shelf) -> io::Result<usize> {
         left -= read_into(pipe.reader.as_fd(), &mut block)?;
         from.inbound.received(block);
     }
-    shelf.0.set(Some(pipe));
+    shared_pipe.0.set(Some(pipe));
     outcome.inspect_err(|&error| to.inbound.note_if_broken(-(error as i32)))?;
     Ok(sent)
 }
@@ -157,15 +158,15 @@ impl Pipe {
 /// Where a core's pipe lies between steps. It is put back only when it is empty, so no stream can
 /// get another's bytes. The streams that are splicing share it, and the last to stop closes it.
 #[derive(Default)]
-struct Shelf(Cell<Option<Pipe>>);
+struct SharedPipe(Cell<Option<Pipe>>);
 
-impl Shelf {
-    fn of_this_core() -> Rc<Shelf> {
-        thread_local!(static SHELF: Cell<Weak<Shelf>> = const { Cell::new(Weak::new()) });
+impl SharedPipe {
+    fn of_this_core() -> Rc<SharedPipe> {
+        thread_local!(static SHELF: Cell<Weak<SharedPipe>> = const { Cell::new(Weak::new()) });
         let shared = SHELF.try_with(|known| {
-            let shelf = known.take().upgrade().unwrap_or_default();
-            known.set(Rc::downgrade(&shelf));
-            shelf
+            let shared_pipe = known.take().upgrade().unwrap_or_default();
+            known.set(Rc::downgrade(&shared_pipe));
+            shared_pipe
         });
         // While the thread's locals are being destroyed, a stream may have a shelf to itself.
         shared.unwrap_or_default()

@@ -1,6 +1,6 @@
 //! Blocks of memory, and counted views into them.
 
-use super::Share;
+use super::PoolAccount;
 use bytes::Bytes;
 use std::cell::{Cell, RefCell};
 use std::mem::MaybeUninit;
@@ -48,7 +48,7 @@ struct Block {
     storage: Storage,
     home: Weak<Arena>,
     /// The pool that this block counts against, while a user holds it.
-    charge: Cell<Option<Rc<Share>>>,
+    charge: Cell<Option<Rc<PoolAccount>>>,
 }
 
 impl Block {
@@ -70,9 +70,9 @@ pub(crate) struct Chunk {
 impl Chunk {
     /// Counts the block against `share` until its last view is dropped.
     #[inline(always)]
-    pub(crate) fn charge(&self, share: &Rc<Share>) {
-        share.acquire();
-        let previous = self.block.charge.replace(Some(share.clone()));
+    pub(crate) fn charge(&self, account: &Rc<PoolAccount>) {
+        account.acquire();
+        let previous = self.block.charge.replace(Some(account.clone()));
         debug_assert!(previous.is_none(), "a block is handed out once");
     }
 
@@ -195,8 +195,8 @@ impl Drop for Chunk {
             return;
         }
         // The pool goes first: its waiter may take a block, and this one is not unshared yet.
-        if let Some(share) = self.block.charge.take() {
-            share.release();
+        if let Some(account) = self.block.charge.take() {
+            account.release();
         }
         if let Some(arena) = self.block.home.upgrade() {
             let mut cache = arena.cache.borrow_mut();

@@ -2,8 +2,7 @@
 
 use crate::driver::Tick;
 use crate::error::Cancelled;
-use crate::ids::{TaskId, TraceId};
-use crate::tree::{Kind, Node, Run, Tree, Work};
+use crate::tree::{Kind, Node, Run, TaskId, TraceId, Tree, Work};
 use std::time::Duration;
 
 /// What an [`Entry`] is.

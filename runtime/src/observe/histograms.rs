@@ -2,7 +2,7 @@
 
 use super::metrics::{Distribution, Metrics, queue_of};
 use crate::driver::Tick;
-use crate::tree::{Kind, NodeId};
+use crate::tree::{Kind, NodePtr};
 use prometheus::core::Metric;
 use prometheus::{Histogram, HistogramOpts, exponential_buckets};
 use std::cell::RefCell;
@@ -47,13 +47,13 @@ impl Histograms {
     }
 
     /// Records the time that a wait or a queued task has spent in its queue.
-    pub(super) fn dequeued(&self, node: NodeId, now: Tick) {
+    pub(super) fn dequeued(&self, node: NodePtr, now: Tick) {
         if let Some((scope, wait)) = queue_of(node) {
             self.observe(scope, Measure::Wait(wait), now.since(node.born.get()).as_secs_f64());
         }
     }
 
-    pub(super) fn ended(&self, node: NodeId, now: Tick) {
+    pub(super) fn ended(&self, node: NodePtr, now: Tick) {
         if node.kind.get() == Kind::Task || node.kind.get().is_leaf() {
             return self.dequeued(node, now);
         }

@@ -2,7 +2,7 @@
 
 use super::stats::{Stats, stats_of};
 use crate::context::Core;
-use crate::tree::{Count, Kind, NodeId, Work};
+use crate::tree::{Count, Kind, NodePtr, Work};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -79,7 +79,7 @@ pub struct Distribution {
 }
 
 /// The scope and the name under which a wait is measured, if it is one that queues.
-pub(super) fn queue_of(node: NodeId) -> Option<(&'static str, &'static str)> {
+pub(super) fn queue_of(node: NodePtr) -> Option<(&'static str, &'static str)> {
     let name = match node.kind.get() {
         Kind::Task if node.work.get() == Work::Queued => "limit",
         Kind::Wait if !matches!(node.name.get(), "sleep" | "join") => node.name.get(),
@@ -93,7 +93,7 @@ impl Metrics {
     /// The gauges and the counters.
     pub(super) fn of(core: &Core) -> Metrics {
         let mut metrics = Metrics { stats: stats_of(core), ..Metrics::default() };
-        core.tree(|tree| {
+        core.with_tree(|tree| {
             metrics.shutdown_join = tree.record.shutdown_join.get();
             for node in tree.nodes().filter(|node| node.work.get() != Work::Done) {
                 if node.kind.get() == Kind::Task {

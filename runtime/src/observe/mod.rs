@@ -17,6 +17,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod core_observer;
 mod entry;
 #[cfg(feature = "metrics")]
 mod histograms;
@@ -28,17 +29,16 @@ mod observer;
 mod prometheus;
 mod snapshot;
 mod stall;
-mod station;
 mod stats;
 mod text;
 mod timeline;
 
-pub use crate::ids::{TaskId, TraceContext, TraceId};
+pub use crate::tree::{TaskId, TraceContext, TraceId};
+pub(crate) use core_observer::CoreObserver;
 pub use entry::{Entry, EntryKind, EntryState};
 pub use metrics::{Distribution, Metrics, ScopeMetrics, WaitMetrics};
 pub use observer::{Observer, ObserverBuilder};
 pub use snapshot::{CoreSnapshot, CoreStatus, Snapshot};
-pub(crate) use station::Station;
 pub use stats::{Stats, stats};
 pub use timeline::{Lifetime, Timeline};
 
@@ -61,5 +61,5 @@ pub fn trace_context() -> Option<TraceContext> {
 #[must_use]
 pub fn task_id() -> Option<TaskId> {
     let core = Core::try_current()?;
-    Some(core.tree(|tree| tree.task_id(core.node())))
+    Some(core.with_tree(|tree| tree.task_id(core.node())))
 }

@@ -1,11 +1,11 @@
 //! The handle through which any thread looks at a group of cores.
 
-use super::station::{Post, Reply};
+use super::core_observer::{Post, Reply};
 use super::{CoreSnapshot, CoreStatus, Lifetime, Snapshot, Timeline};
 use crate::error::Cancelled;
-use crate::lock::lock;
 use crate::task::{cancellable, check_cancelled};
 use crate::time::within;
+use crate::util::lock;
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::future::poll_fn;

@@ -1,8 +1,8 @@
 //! A thread that notices when one poll blocks a core.
 
-use crate::affinity;
-use crate::context::{Core, Watch};
-use crate::report::{Hook, Report, ReportKind};
+use crate::context::{Core, PollTracker};
+use crate::error::{Hook, Report, ReportKind};
+use crate::util::affinity;
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -18,13 +18,13 @@ pub(super) struct Watchdog(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Watchdog {
     pub(super) fn start(core: &Core, threshold: Duration) -> io::Result<Watchdog> {
-        let (watch, hook) = (core.watch.get_or_init(Arc::default).clone(), core.hook.clone());
+        let (tracker, hook) = (core.tracker.get_or_init(Arc::default).clone(), core.hook.clone());
         let (stop, stopped) = mpsc::channel();
         let thread = thread::Builder::new().name("ringfence-watch".into());
         let unpin = affinity::unpinner();
         let thread = thread.spawn(move || {
             unpin();
-            look_on(&watch, threshold, hook.as_ref(), &stopped);
+            look_on(&tracker, threshold, hook.as_ref(), &stopped);
         })?;
         Ok(Watchdog(Some((stop, thread))))
     }
@@ -40,11 +40,16 @@ impl Drop for Watchdog {
     }
 }
 
-fn look_on(watch: &Watch, threshold: Duration, hook: Option<&Hook>, stopped: &Receiver<()>) {
+fn look_on(
+    tracker: &PollTracker,
+    threshold: Duration,
+    hook: Option<&Hook>,
+    stopped: &Receiver<()>,
+) {
     // The poll last seen, and since when; no time once it has been reported.
     let (mut step, mut since) = (0, None);
     while stopped.recv_timeout(threshold / LOOKS) == Err(RecvTimeoutError::Timeout) {
-        let polling = watch.polling().clone();
+        let polling = tracker.polling().clone();
         if polling.step != step {
             (step, since) = (polling.step, Some(Instant::now()));
         } else if let [_root, path @ ..] = &polling.path[..]

@@ -40,7 +40,8 @@ pub(super) fn stats_of(core: &Core) -> Stats {
     let operations = core.driver().in_flight();
     let counters = core.driver().counters();
     Stats {
-        tasks: core.tree(|tree| tree.nodes().filter(|node| node.kind.get() == Kind::Task).count()),
+        tasks: core
+            .with_tree(|tree| tree.nodes().filter(|node| node.kind.get() == Kind::Task).count()),
         operations,
         buffers: core.arena.held(),
         operations_started: counters.submitted,

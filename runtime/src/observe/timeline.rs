@@ -2,7 +2,7 @@
 
 use super::EntryKind;
 use crate::error::Cancelled;
-use crate::ids::{TaskId, TraceId};
+use crate::tree::{TaskId, TraceId};
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::Instant;

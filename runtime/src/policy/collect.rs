@@ -2,8 +2,7 @@
 
 use super::cancellation;
 use crate::context::Core;
-use crate::error::{Cancelled, Origin, Unclaimed, describe, discard, is_discarding};
-use crate::report::ReportKind;
+use crate::error::{Cancelled, Origin, ReportKind, Unclaimed, describe, discard, is_discarding};
 use crate::scope::ScopeBuilder;
 use std::cell::{RefCell, RefMut};
 use std::error::Error;
@@ -42,7 +41,7 @@ impl ScopeBuilder {
                     let (outcome, core) = (job.await, Core::current());
                     match &outcome {
                         Ok(_) if core.node().cut.get() => discard(outcome),
-                        Err(error) if core.node().is_echo(error) => discard(outcome),
+                        Err(error) if core.node().is_effect_of_cancel(error) => discard(outcome),
                         _ => outcomes().set(index, outcome, &core),
                     }
                     Ok(())

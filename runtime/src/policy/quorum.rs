@@ -1,7 +1,6 @@
 //! The first n successes of several jobs: quorums, races and hedged requests.
 
-use crate::error::{Failure, Fault, ScopeError, Unclaimed, discard};
-use crate::report::ReportKind;
+use crate::error::{Failure, Fault, ReportKind, ScopeError, Unclaimed, discard};
 use crate::scope::{Scope, ScopeBuilder};
 use crate::sync::Permits;
 use crate::time::{deadline, now, sleep, within};

@@ -130,7 +130,7 @@ impl ScopeBuilder {
                 // No caller expects a panic inside an error. One that was accepted is over.
                 match error.0.take(Failure::is_panic) {
                     Some(panic) if !was_accepted => panic.resume(),
-                    _ if !was_accepted => error.blame(Core::current().node()),
+                    _ if !was_accepted => error.mark_inner_failure(Core::current().node()),
                     _ => {}
                 }
                 Err(error)

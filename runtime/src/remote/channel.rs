@@ -1,10 +1,10 @@
 //! A bounded queue between any threads.
 
 use crate::error::Cancelled;
-use crate::lock::lock;
-use crate::sync::{SendError, Turnstile, send_late};
+use crate::sync::{FairPermits, SendError, send_late};
 use crate::task::cancellable;
 use crate::time::within;
+use crate::util::lock;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -23,8 +23,8 @@ pub fn channel<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     assert!(capacity > 0, "a channel between cores needs room for a message: use 1 or more");
     let state = Arc::new(Mutex::new(State {
         queue: VecDeque::new(),
-        room: Turnstile::new(capacity),
-        messages: Turnstile::new(0),
+        room: FairPermits::new(capacity),
+        messages: FairPermits::new(0),
         senders: 1,
         receivers: 1,
     }));
@@ -35,9 +35,9 @@ pub fn channel<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
 struct State<T> {
     queue: VecDeque<T>,
     /// Closed once the receivers are gone.
-    room: Turnstile,
+    room: FairPermits,
     /// Closed once the senders are gone and the queue is empty.
-    messages: Turnstile,
+    messages: FairPermits,
     senders: usize,
     receivers: usize,
 }
@@ -73,7 +73,7 @@ fn unlock<T>(mut state: Locked<'_, T>, senders: impl IntoIterator<Item = Waker>)
 /// A place in line at one of the two turnstiles.
 struct InLine<'a, T> {
     state: &'a Mutex<State<T>>,
-    turnstile: fn(&mut State<T>) -> &mut Turnstile,
+    fair_permits: fn(&mut State<T>) -> &mut FairPermits,
     ticket: Option<u64>,
 }
 
@@ -81,7 +81,7 @@ impl<T> Drop for InLine<'_, T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            let left = (self.turnstile)(&mut lock(self.state)).leave(ticket);
+            let left = (self.fair_permits)(&mut lock(self.state)).leave(ticket);
             left.err().flatten().into_iter().for_each(Waker::wake);
         }
     }
@@ -92,15 +92,15 @@ impl<T> Drop for InLine<'_, T> {
 fn with_permit<'a, T, U>(
     name: &'static str,
     state: &'a Mutex<State<T>>,
-    turnstile: fn(&mut State<T>) -> &mut Turnstile,
+    fair_permits: fn(&mut State<T>) -> &mut FairPermits,
     mut spend: impl FnMut(Locked<'a, T>) -> U,
 ) -> impl Future<Output = Result<Option<U>, Cancelled>> {
-    let mut line = InLine { state, turnstile, ticket: None };
+    let mut line = InLine { state, fair_permits, ticket: None };
     let turn = poll_fn(move |cx| {
         let line = &mut line;
         let mut waker = Some(cx.waker().clone());
         let mut state = lock(line.state);
-        match (line.turnstile)(&mut state).poll_take(&mut line.ticket, &mut waker) {
+        match (line.fair_permits)(&mut state).poll_take(&mut line.ticket, &mut waker) {
             Poll::Ready(true) => Poll::Ready(Some(spend(state))),
             Poll::Ready(false) => Poll::Ready(None),
             Poll::Pending => Poll::Pending,

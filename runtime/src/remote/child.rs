@@ -1,9 +1,9 @@
 //! A child on another core: a job on its parent's core, and a scope on its host.
 
-use super::hosts::{Guest, doors};
+use super::group::{RemoteChild, queues};
 use crate::context::Core;
+use crate::context::job::{self, Job, Promise};
 use crate::error::{Cancelled, Fault, Panic, Reason, ScopeError, Unclaimed};
-use crate::job::{self, Job, Promise};
 use crate::scope::{CancelHandle, Scope, ScopeBuilder, scope};
 use crate::time;
 use crate::tree::Stop;
@@ -56,7 +56,7 @@ pub async fn run_on<T: Send + 'static, E: From<io::Error> + Send + 'static>(
             if let Some(cancelled) = &mut error.0.cancelled {
                 *cancelled = child.check().and(home.check()).err().unwrap_or(*cancelled);
             }
-            error.blame(home.node());
+            error.mark_inner_failure(home.node());
             error
         },
     )
@@ -72,9 +72,9 @@ fn start<T: Send + 'static, E: Send + 'static>(
     body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'static, E>) -> Result<T, E> + Send + 'static,
 ) -> io::Result<Job<Ended<T, E>>> {
     Core::require_real("other cores")?;
-    let doors = doors().unwrap_or_default();
-    let door = doors.get(core).ok_or_else(|| {
-        let message = match doors.len() {
+    let queues = queues().unwrap_or_default();
+    let queue = queues.get(core).ok_or_else(|| {
+        let message = match queues.len() {
             0 => "there are no other cores: run this under `Cores`".to_owned(),
             count => format!("there is no core {core}: choose from 0 to {}", count - 1),
         };
@@ -88,7 +88,7 @@ fn start<T: Send + 'static, E: Send + 'static>(
 
     let (job, promise) = Job::start(home.clone(), parent, name, Duration::MAX, Arc::new(handle));
     // If the host has left, the child is dropped, and that ends the job.
-    let _ = door.try_send(Box::new(Child { scope, body, promise }));
+    let _ = queue.try_send(Box::new(Child { scope, body, promise }));
     Ok(job)
 }
 
@@ -104,7 +104,7 @@ struct Child<B, T, E> {
     promise: Promise<Ended<T, E>>,
 }
 
-impl<B, T: Send + 'static, E: Send + 'static> Guest for Child<B, T, E>
+impl<B, T: Send + 'static, E: Send + 'static> RemoteChild for Child<B, T, E>
 where
     B: for<'s> AsyncFnOnce(&'s Scope<'s, 'static, E>) -> Result<T, E> + Send + 'static,
 {

@@ -5,7 +5,7 @@
 
 mod channel;
 mod child;
-pub(crate) mod hosts;
+pub(crate) mod group;
 mod oneshot;
 
 pub use channel::{Receiver, Reservation, Sender, channel};

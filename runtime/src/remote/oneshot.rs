@@ -1,9 +1,9 @@
 //! One value from any thread, in one allocation.
 
 use crate::error::Cancelled;
-use crate::lock::lock;
 use crate::sync::SendError;
 use crate::task::cancellable;
+use crate::util::lock;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};

@@ -1,15 +1,14 @@
 //! A scope's settings, and its life from opening to result.
 
-use super::region::{self, Region};
-use super::roster::Roster;
+use super::node::{self, ScopeNode};
 use super::run::Runner;
+use super::state::ScopeState;
 use super::{CancelHandle, Scope};
 use crate::context::Core;
+use crate::context::span::Span;
 use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Failure, ScopeError};
-use crate::ids::{TaskId, TraceContext};
-use crate::span::Span;
-use crate::tree::Kind;
+use crate::tree::{Kind, TaskId, TraceContext};
 use std::cell::OnceCell;
 use std::future::poll_fn;
 use std::marker::PhantomData;
@@ -108,7 +107,7 @@ impl ScopeBuilder {
     pub(crate) fn continuing(self, home: &Core) -> Self {
         self.with(|rare| {
             rare.trace = home.node().trace_context();
-            rare.remote_parent = home.tree(|tree| tree.scope_or_task(home.node()));
+            rare.remote_parent = home.with_tree(|tree| tree.scope_or_task(home.node()));
             rare.remote_span = Some(Span::current());
         })
     }
@@ -163,21 +162,21 @@ impl ScopeBuilder {
         body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,
     ) -> impl Future<Output = Result<T, ScopeError<E>>> {
         async move {
-            let region = poll_fn(|cx| self.open(cx)).await?;
+            let scope_node = poll_fn(|cx| self.open(cx)).await?;
             let rare = self.rare.as_deref();
             let scope = Scope {
-                roster: Roster::new(
-                    region,
+                state: ScopeState::new(
+                    scope_node,
                     self.limit,
                     rare.and_then(|rare| rare.remote_span.as_ref()),
                 ),
-                host: Default::default(),
+                spawner_slot: Default::default(),
                 cleanup: ManuallyDrop::default(),
                 pool: OnceCell::new(),
                 invariant: PhantomData,
             };
             let handle = rare.and_then(|rare| rare.handle.as_ref());
-            let attached = handle.map(|handle| handle.attach(&scope.roster.region)).transpose();
+            let attached = handle.map(|handle| handle.attach(&scope.state.scope_node)).transpose();
             let _attached = attached.map_err(|reason| Cancelled::new(reason, self.name))?;
             // Declared before the body, so that the body is dropped first.
             let mut runner = Runner::new(&scope, on_failure);
@@ -190,13 +189,13 @@ impl ScopeBuilder {
                 }));
                 poll_fn(|cx| runner.poll(body.as_mut(), cx)).await;
             }
-            if runner.has_loose_ends() {
-                poll_fn(|cx| scope.roster.region.poll_join(cx)).await;
+            if runner.needs_teardown() {
+                poll_fn(|cx| scope.state.scope_node.poll_join(cx)).await;
                 if runner.has_cleanup() {
                     Box::pin(runner.clean_up()).await;
                 }
-                if scope.host.close() {
-                    poll_fn(|cx| scope.roster.region.poll_join(cx)).await;
+                if scope.spawner_slot.close() {
+                    poll_fn(|cx| scope.state.scope_node.poll_join(cx)).await;
                 }
             }
             runner.conclude()
@@ -204,19 +203,19 @@ impl ScopeBuilder {
     }
 
     #[inline(always)]
-    fn open(&self, cx: &Context<'_>) -> Poll<Result<Region, Cancelled>> {
+    fn open(&self, cx: &Context<'_>) -> Poll<Result<ScopeNode, Cancelled>> {
         let (core, rare) = (Core::current(), self.rare.as_deref());
         ready!(core.admit(cx))?;
         let at = rare.and_then(|rare| rare.deadline).map_or(Tick::NEVER, |at| core.clock.tick(at));
-        let deadline = region::deadline(&core, self.name, self.budget, at)?;
-        let region = Region::open(core, Kind::Scope, self.name, deadline)?;
+        let deadline = node::deadline(&core, self.name, self.budget, at)?;
+        let scope_node = ScopeNode::open(core, Kind::Scope, self.name, deadline)?;
         if let Some(rare) = rare.filter(|rare| rare.trace.is_some() || rare.remote_parent.is_some())
         {
-            region.node.add_extra(|extra| {
+            scope_node.node.add_extra(|extra| {
                 (extra.trace, extra.remote_parent) = (rare.trace.clone(), rare.remote_parent);
             });
         }
-        Poll::Ready(Ok(region))
+        Poll::Ready(Ok(scope_node))
     }
 }
 

@@ -4,18 +4,19 @@
 //! Unsafe blocks cite these by number.
 //!
 //! 1. The allocation is a [`Whole`], and stays in place until its last [`Hold`] is dropped.
-//! 2. There are two holds: the scope's [`Child`] and the task's [`Claim`]. Only through the first,
+//! 2. There are two holds: the scope's [`Child`] and the task's [`OutputHandle`]. Only through the first,
 //!    borrowed `&mut`, is the future polled or given up. While the child runs, that hold is kept in
 //!    the task's node, where only the scope's `Runner` reaches it.
 //! 3. A hold has the scope's lifetime, which the future and its value outlive. One that is in a
 //!    node is taken out before the `Runner` is gone, or never.
 
-use super::roster::Roster;
-use crate::context::{OnDrop, OwnWaker};
+use super::state::ScopeState;
+use crate::context::OwnWaker;
+use crate::context::span::Span;
 use crate::error::{Cancelled, discarding};
 use crate::memory::{Recycler, prefetch};
-use crate::span::Span;
-use crate::tree::{NodeId, NodeRef};
+use crate::tree::{NodeId, NodePtr};
+use crate::util::OnDrop;
 use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -34,11 +35,11 @@ pub(super) struct Header {
     /// The scope was not open, so the child never started.
     pub(super) was_refused: Cell<bool>,
     /// It ended after it was told of a cancellation.
-    pub(super) was_told: Cell<bool>,
+    pub(super) saw_cancel: Cell<bool>,
     /// `None` once the child has ended, or if it never started.
-    pub(super) node: Cell<Option<NodeId>>,
+    pub(super) node: Cell<Option<NodePtr>>,
     /// What to wake for whoever awaits the task.
-    pub(super) joiner: Cell<NodeRef>,
+    pub(super) joiner: Cell<NodeId>,
     pub(super) span: Cell<Span>,
 }
 
@@ -117,7 +118,7 @@ impl<T, E, F: Future<Output = Result<T, E>>, U: Fn(T, &Header)> Whole<T, F, U> {
 /// A share in a child's allocation. Dropping the last can run user code.
 struct Hold<'s> {
     header: NonNull<Header>,
-    roster: &'s Roster,
+    state: &'s ScopeState,
 }
 
 impl Hold<'_> {
@@ -134,7 +135,7 @@ impl Drop for Hold<'_> {
         let Header { calls, holds, .. } = self.header();
         if holds.replace(holds.get() - 1) == 1 {
             // SAFETY: these are its own calls, and this was the last hold.
-            unsafe { (calls.destroy)(self.header, &self.roster.region.core.recycler) };
+            unsafe { (calls.destroy)(self.header, &self.state.scope_node.core.recycler) };
         }
     }
 }
@@ -142,11 +143,11 @@ impl Drop for Hold<'_> {
 /// Makes `future` a child that has not started.
 #[inline(always)]
 pub(super) fn spawn<'s, T: 's, E>(
-    roster: &'s Roster,
+    state: &'s ScopeState,
     future: impl Future<Output = Result<T, E>> + 's,
     on_unclaimed: impl Fn(T, &Header) + 's,
     is_background: bool,
-) -> (Child<'s, E>, Claim<'s, T>) {
+) -> (Child<'s, E>, OutputHandle<'s, T>) {
     #[inline(always)]
     fn calls<T, E, F, U>(_: NonNull<Whole<T, F, U>>) -> &'static Calls
     where
@@ -155,13 +156,13 @@ pub(super) fn spawn<'s, T: 's, E>(
     {
         Whole::<T, F, U>::CALLS
     }
-    let whole = roster.region.core.recycler.take();
+    let whole = state.scope_node.core.recycler.take();
     let header = Header {
         calls: calls(whole),
         holds: Cell::new(2),
         is_background,
         was_refused: Cell::new(false),
-        was_told: Cell::new(false),
+        saw_cancel: Cell::new(false),
         node: Cell::new(None),
         joiner: Cell::default(),
         span: Cell::new(Span::none()),
@@ -169,8 +170,8 @@ pub(super) fn spawn<'s, T: 's, E>(
     let front = WithOutcome { header, outcome: Cell::new(None) };
     // SAFETY: the room is for this type, and is ours.
     unsafe { whole.write(Whole { front, on_unclaimed, future: UnsafeCell::new(Some(future)) }) };
-    let hold = || Hold { header: whole.cast(), roster };
-    (Child(hold(), PhantomData), Claim(hold(), PhantomData))
+    let hold = || Hold { header: whole.cast(), state };
+    (Child(hold(), PhantomData), OutputHandle(hold(), PhantomData))
 }
 
 /// The scope's hold, for a child that fails with an `E`.
@@ -184,21 +185,21 @@ impl<'s, E> Child<'s, E> {
 
     /// Leaves the hold in a new task's node.
     #[inline(always)]
-    pub(super) fn seat(self, task: NodeId) {
+    pub(super) fn put_in_node(self, task: NodePtr) {
         self.header().node.set(Some(task));
         task.child().set(ManuallyDrop::new(self).0.header.as_ptr().cast());
     }
 
-    /// The hold in a task's node, which stays there unless it is [taken](Seated::take).
+    /// The hold in a task's node, which stays there unless it is [taken](ChildInNode::take).
     ///
     /// # Safety
     /// `task` must be a task of `roster`'s scope, whose error type is `E`. The caller must be that
-    /// scope's `Runner`, and must have no other [`Seated`] of this task.
+    /// scope's `Runner`, and must have no other [`ChildInNode`] of this task.
     #[inline(always)]
-    pub(super) unsafe fn of(task: NodeId, roster: &'s Roster) -> Seated<'s, E> {
-        debug_assert_eq!(task.parent.get(), Some(roster.region.node));
+    pub(super) unsafe fn of(task: NodePtr, state: &'s ScopeState) -> ChildInNode<'s, E> {
+        debug_assert_eq!(task.parent.get(), Some(state.scope_node.node));
         let header = NonNull::new(task.child().get().cast()).expect("a task has a child");
-        Seated { child: ManuallyDrop::new(Child(Hold { header, roster }, PhantomData)), task }
+        ChildInNode { child: ManuallyDrop::new(Child(Hold { header, state }, PhantomData)), task }
     }
 
     /// Drops the future if that has not ended, and makes `instead` the outcome if there is none.
@@ -209,12 +210,12 @@ impl<'s, E> Child<'s, E> {
 }
 
 /// A [`Child`] that is still in its node.
-pub(super) struct Seated<'s, E> {
+pub(super) struct ChildInNode<'s, E> {
     child: ManuallyDrop<Child<'s, E>>,
-    task: NodeId,
+    task: NodePtr,
 }
 
-impl<'s, E> Seated<'s, E> {
+impl<'s, E> ChildInNode<'s, E> {
     /// Polls the future, and drops it if it ends. Its value is kept for the task.
     #[inline(always)]
     pub(super) fn poll(&mut self, waker: OwnWaker, error: &mut Option<E>) -> Poll<()> {
@@ -226,7 +227,7 @@ impl<'s, E> Seated<'s, E> {
     /// Has the processor fetch the sibling that runs next, while this one runs. Among many large
     /// futures, a poll mostly waits for memory. Siblings tend to be alike, so this one's size is used.
     #[inline(always)]
-    pub(super) fn prefetch(&self, next: Option<NodeId>) {
+    pub(super) fn prefetch(&self, next: Option<NodePtr>) {
         if let Some(next) = next
             && let size @ LARGE.. = self.child.header().calls.size
         {
@@ -247,17 +248,17 @@ impl<'s, E> Seated<'s, E> {
 }
 
 /// The task's hold, for a child whose value is a `T`.
-pub(super) struct Claim<'s, T>(Hold<'s>, PhantomData<fn(T) -> T>);
+pub(super) struct OutputHandle<'s, T>(Hold<'s>, PhantomData<fn(T) -> T>);
 
-impl<'s, T> Claim<'s, T> {
+impl<'s, T> OutputHandle<'s, T> {
     #[inline(always)]
     pub(super) fn header(&self) -> &Header {
         self.0.header()
     }
 
     #[inline(always)]
-    pub(super) fn roster(&self) -> &'s Roster {
-        self.0.roster
+    pub(super) fn state(&self) -> &'s ScopeState {
+        self.0.state
     }
 
     #[inline(always)]

@@ -1,8 +1,8 @@
 //! What outlasts cancellation or a scope's children: `shield`, `defer` and `own`.
 
-use super::bounded::Content;
-use super::roster::Phase;
-use super::{Bounded, Limit, Scope};
+use super::state::Phase;
+use super::timeout::Content;
+use super::{Scope, TimeoutFuture, TimeoutKind};
 use crate::context::Core;
 use crate::error::{Cancelled, Failure, Fault, Panic};
 use std::future::poll_fn;
@@ -33,12 +33,12 @@ pub async fn shield<T, E: From<Cancelled>>(
     grace: Duration,
     future: impl Future<Output = Result<T, E>>,
 ) -> Result<T, E> {
-    let error = match run_shielded(name, Limit::Shield, grace, future).await {
+    let error = match run_shielded(name, TimeoutKind::Shield, grace, future).await {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(failure)) => {
             Core::current()
                 .node()
-                .blame(std::iter::once(&failure).filter_map(Failure::hold_report));
+                .mark_inner_failure(std::iter::once(&failure).filter_map(Failure::hold_report));
             failure.into_error()
         }
         Err(cancelled) => cancelled.into(),
@@ -51,7 +51,7 @@ pub async fn shield<T, E: From<Cancelled>>(
 /// Runs a shield or a `defer`. It is `Cancelled` if that overran or was refused.
 pub(super) async fn run_shielded<T, E>(
     name: &'static str,
-    limit: Limit,
+    limit: TimeoutKind,
     grace: Duration,
     future: impl Future<Output = Result<T, E>>,
 ) -> Result<Result<T, Failure<E>>, Cancelled> {
@@ -64,7 +64,9 @@ pub(super) async fn run_shielded<T, E>(
         };
         let core = Core::current();
         Err(match &fault {
-            Fault::Error(error) if core.node().is_echo(error) => Failure::silent(name, fault),
+            Fault::Error(error) if core.node().is_effect_of_cancel(error) => {
+                Failure::silent(name, fault)
+            }
             _ => core.failure(core.node(), None, fault),
         })
     };
@@ -72,8 +74,8 @@ pub(super) async fn run_shielded<T, E>(
         Err(failure) if !failure.is_silent() => Content::Failure,
         _ => Content::NoFailure,
     };
-    let mut bounded = pin!(Bounded::new(name, limit, grace.into(), tracked));
-    poll_fn(|cx| bounded.as_mut().poll_with(cx, content)).await
+    let mut timeout = pin!(TimeoutFuture::new(name, limit, grace.into(), tracked));
+    poll_fn(|cx| timeout.as_mut().poll_with(cx, content)).await
 }
 
 pub(super) struct Deferred<'s, E> {
@@ -124,9 +126,9 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         grace: Duration,
         cleanup: impl Future<Output = Result<(), E>> + 's,
     ) {
-        let region = &self.roster.region;
-        if self.roster.phase.get() == Phase::Closed {
-            return region.core.skip_cleanup(region.node, Some(name));
+        let scope_node = &self.state.scope_node;
+        if self.state.phase.get() == Phase::Closed {
+            return scope_node.core.skip_cleanup(scope_node.node, Some(name));
         }
         let deferred = Deferred { name, grace, future: Box::pin(cleanup) };
         self.cleanup(|cleanup| cleanup.deferred.push(deferred));

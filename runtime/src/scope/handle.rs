@@ -1,11 +1,11 @@
 //! Cancelling scopes from outside, from any thread.
 
-use super::region::Region;
-use crate::context::{Core, OnDrop};
+use super::node::ScopeNode;
+use crate::context::Core;
+use crate::context::inbox::{Inbox, Message};
 use crate::error::Reason;
-use crate::inbox::{Inbox, Message};
-use crate::lock::lock;
-use crate::tree::NodeRef;
+use crate::tree::NodeId;
+use crate::util::{OnDrop, lock};
 use slab::Slab;
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -18,7 +18,7 @@ pub struct CancelHandle(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     reason: Option<Reason>,
-    scopes: Slab<(Arc<Inbox>, NodeRef)>,
+    scopes: Slab<(Arc<Inbox>, NodeId)>,
 }
 
 impl CancelHandle {
@@ -61,8 +61,8 @@ impl CancelHandle {
     }
 
     /// Reaches `region` until the guard is dropped. Fails if the handle is cancelled already.
-    pub(super) fn attach(&self, region: &Region) -> Result<impl Sized + use<'_>, Reason> {
-        let target = (region.core.mailroom().inbox().clone(), region.node.reference());
+    pub(super) fn attach(&self, scope_node: &ScopeNode) -> Result<impl Sized + use<'_>, Reason> {
+        let target = (scope_node.core.inbox_receiver().inbox().clone(), scope_node.node.id());
         let mut state = lock(&self.0);
         state.reason.map_or(Ok(()), Err)?;
         let key = state.scopes.insert(target);

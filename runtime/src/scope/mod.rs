@@ -1,33 +1,33 @@
 //! Scopes: the owners of tasks, kernel operations and buffers.
 
-mod bounded;
 mod builder;
 mod child;
 mod cleanup;
 mod handle;
+mod node;
 mod outcome;
-mod region;
-mod roster;
 mod run;
 mod spawner;
+mod state;
 mod task;
 mod teardown;
+mod timeout;
 
-pub(crate) use bounded::{Bounded, Limit};
 pub use builder::{ScopeBuilder, scope};
 pub use cleanup::shield;
 pub use handle::CancelHandle;
 pub use spawner::Spawner;
 pub use task::Task;
+pub(crate) use timeout::{TimeoutFuture, TimeoutKind};
 
 use crate::buf::Pool;
+use crate::context::span::Span;
 use crate::error::{Cancelled, Fault, discard};
-use crate::memory::Share;
-use crate::span::Span;
+use crate::memory::PoolAccount;
 use crate::task::cancellable;
 use child::{Child, Header};
 use cleanup::Cleanup;
-use roster::Roster;
+use state::ScopeState;
 use std::cell::{OnceCell, RefCell};
 use std::fmt;
 use std::marker::PhantomData;
@@ -39,12 +39,12 @@ use std::rc::Rc;
 /// `'s` is the life of the scope, and `'env` that of what it borrows from outside. `E` is the
 /// error type of the body and of every child.
 pub struct Scope<'s, 'env: 's, E: 'env> {
-    host: spawner::Host,
-    roster: Roster,
+    spawner_slot: spawner::SpawnerSlot,
+    state: ScopeState,
     // This borrows the scope itself, which the compiler allows only if it has no destructor. The
     // `Runner` empties it.
     cleanup: ManuallyDrop<RefCell<Option<Box<Cleanup<'s, 'env, E>>>>>,
-    pool: OnceCell<Rc<Share>>,
+    pool: OnceCell<Rc<PoolAccount>>,
     invariant: PhantomData<(&'s mut &'s (), &'env mut &'env (), *mut E)>,
 }
 
@@ -74,10 +74,10 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         name: &'static str,
         child: impl Future<Output = Result<T, X>> + 's,
     ) -> Task<'s, Result<T, X>> {
-        let region = &self.roster.region;
+        let scope_node = &self.state.scope_node;
         let on_unclaimed = move |result, header: &Header| match result {
-            Err(error) if !header.was_told.get() => {
-                discard(region.core.failure(region.node, Some(name), Fault::Error(error)));
+            Err(error) if !header.saw_cancel.get() => {
+                discard(scope_node.core.failure(scope_node.node, Some(name), Fault::Error(error)));
             }
             result => discard(result),
         };
@@ -102,16 +102,16 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         on_unclaimed: impl Fn(T, &Header) + 's,
         background: bool,
     ) -> Task<'s, T> {
-        let Roster { region, span, .. } = &self.roster;
-        let (child, claim) = child::spawn(&self.roster, future, on_unclaimed, background);
-        match self.roster.check_open() {
+        let ScopeState { scope_node, span, .. } = &self.state;
+        let (child, output) = child::spawn(&self.state, future, on_unclaimed, background);
+        match self.state.check_open() {
             Ok(()) => {
-                let task = self.roster.enrol(name, child);
-                claim.header().span.set(Span::new(&region.core, task, Some(span)));
+                let task = self.state.add_child(name, child);
+                output.header().span.set(Span::new(&scope_node.core, task, Some(span)));
             }
             Err(refused) => refuse(child, refused),
         }
-        Task::new(claim)
+        Task::new(output)
     }
 
     /// Waits until a child spawned now would run at once under the [`limit`](ScopeBuilder::limit).
@@ -120,39 +120,44 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     /// # Cancellation
     /// Nothing is reserved, so nothing is lost.
     pub async fn ready(&self) -> Result<(), Cancelled> {
-        cancellable("limit", self.roster.room()).await
+        cancellable("limit", self.state.room()).await
     }
 
     /// Cancels every child spawned so far. The body goes on, may spawn more, and may still succeed.
     pub fn cancel_children(&self) {
-        self.roster.cancel_children();
+        self.state.cancel_children();
     }
 
     /// The scope's buffer pool. It closes after all else in the scope has ended.
     #[inline]
     #[must_use]
     pub fn pool(&'s self) -> Pool<'s> {
-        let share =
-            self.pool.get_or_init(|| self.open_share(self.enclosing_share(), usize::MAX, 0));
-        Pool { share, owner: self.roster.region.node.reference() }
+        let account =
+            self.pool.get_or_init(|| self.open_account(self.enclosing_account(), usize::MAX, 0));
+        Pool { account, owner: self.state.scope_node.node.id() }
     }
 
-    fn enclosing_share(&self) -> Option<Rc<Share>> {
-        let above = self.roster.region.node.ancestry();
-        let mut shares = above.filter_map(|node| node.extra(|extra| extra.pool.upgrade())?);
-        shares.find(|share| share.is_bounded())
+    fn enclosing_account(&self) -> Option<Rc<PoolAccount>> {
+        let above = self.state.scope_node.node.ancestry();
+        let mut accounts = above.filter_map(|node| node.extra(|extra| extra.pool.upgrade())?);
+        accounts.find(|account| account.is_bounded())
     }
 
-    fn open_share(&self, parent: Option<Rc<Share>>, limit: usize, reserved: usize) -> Rc<Share> {
-        let region = &self.roster.region;
-        let share = Share::open(&region.core.arena, parent, limit, reserved);
-        region.node.add_extra(|extra| extra.pool = Rc::downgrade(&share));
-        share
+    fn open_account(
+        &self,
+        parent: Option<Rc<PoolAccount>>,
+        limit: usize,
+        reserved: usize,
+    ) -> Rc<PoolAccount> {
+        let scope_node = &self.state.scope_node;
+        let account = PoolAccount::open(&scope_node.core.arena, parent, limit, reserved);
+        scope_node.node.add_extra(|extra| extra.pool = Rc::downgrade(&account));
+        account
     }
 
     /// Opens a pool with a limit or a reservation, waiting until those around it can spare that.
     async fn open_bounded_pool(&self, limit: usize, reserved: usize) -> Result<(), Cancelled> {
-        let parent = self.enclosing_share();
+        let parent = self.enclosing_account();
         let ceiling = parent.as_ref().map_or(limit, |parent| parent.ceiling().min(limit));
         assert!(
             reserved <= ceiling,
@@ -161,7 +166,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         if let Some(parent) = &parent {
             cancellable("pool", parent.room(reserved)).await?;
         }
-        self.pool.get_or_init(|| self.open_share(parent, limit, reserved));
+        self.pool.get_or_init(|| self.open_account(parent, limit, reserved));
         Ok(())
     }
 }
@@ -175,7 +180,7 @@ fn refuse<E>(mut child: Child<'_, E>, why: Cancelled) {
 impl<E> fmt::Debug for Scope<'_, '_, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scope")
-            .field("name", &self.roster.region.node.name.get())
+            .field("name", &self.state.scope_node.node.name.get())
             .finish_non_exhaustive()
     }
 }

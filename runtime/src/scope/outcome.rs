@@ -2,7 +2,7 @@
 
 use super::run::Runner;
 use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason, ScopeError, discard};
-use crate::tree::NodeId;
+use crate::tree::NodePtr;
 use std::ops::ControlFlow;
 
 impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E, P> {
@@ -42,7 +42,7 @@ impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E,
     fn ask_policy(&mut self, failure: Failure<E>) -> Option<Failure<E>> {
         match Panic::catch(|| (self.policy)(failure)) {
             // The policy may have looked at it, but it has not dealt with it.
-            Ok(verdict) => verdict.break_value().inspect(Failure::note_unseen),
+            Ok(decision) => decision.break_value().inspect(Failure::note_unseen),
             Err(panic) => {
                 self.fail(Fault::Panic(panic));
                 None
@@ -54,7 +54,7 @@ impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E,
     #[inline(always)]
     pub(super) fn conclude(&mut self) -> Result<T, ScopeError<E>> {
         self.supervise_skipped();
-        self.scope.roster.region.finish();
+        self.scope.state.scope_node.finish();
         let cut = self.node().cut.get();
         if cut || self.causes.0.as_ref().is_some_and(|all| all.all_failures().next().is_some()) {
             return Err(self.error(cut));
@@ -102,7 +102,7 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
         }
         let failures = self.causes().failures.len();
         if let Some(failure) = self.causes().take(Failure::is_panic) {
-            core.tree(|tree| tree.count_error(node, "panic", failures));
+            core.with_tree(|tree| tree.count_error(node, "panic", failures));
             discard(self.causes.0.take());
             failure.resume();
         }
@@ -116,17 +116,17 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
         causes.cancelled_first = (causes.cancelled_first || failures == 0)
             && causes.cancelled.is_some_and(|cancelled| !gives_way(cancelled));
         let error = ScopeError(causes);
-        core.tree(|tree| tree.count_error(node, error.label(), failures));
-        error.blame(core.node());
+        core.with_tree(|tree| tree.count_error(node, error.label(), failures));
+        error.mark_inner_failure(core.node());
         error
     }
 }
 
 impl<E> ScopeError<E> {
     /// Tells the node that receives this whether it is more than a cancellation.
-    pub(crate) fn blame(&self, receiver: NodeId) {
+    pub(crate) fn mark_inner_failure(&self, receiver: NodePtr) {
         if self.0.all_failures().next().is_some() {
-            receiver.blame(self.0.all_failures().filter_map(Failure::hold_report));
+            receiver.mark_inner_failure(self.0.all_failures().filter_map(Failure::hold_report));
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Polling a scope's body and its children.
 
 use super::Scope;
-use super::child::{Child, Seated};
-use super::roster::{Phase, Roster};
+use super::child::{Child, ChildInNode};
+use super::state::{Phase, ScopeState};
+use crate::context::span::Span;
 use crate::context::{Core, OwnWaker};
 use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason, Unclaimed, discarding};
-use crate::span::Span;
-use crate::tree::{NodeId, Run, Work};
+use crate::tree::{NodePtr, Run, Work};
 use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -15,7 +15,7 @@ use std::task::{Context, Poll};
 enum Ending {
     Returned,
     /// It is to be dropped for a cancellation.
-    Condemned,
+    ForceDrop,
     Panicked(Panic),
 }
 
@@ -54,12 +54,12 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     where
         B: Future<Output = Option<Result<T, E>>>,
     {
-        let (core, node, roster) = (self.core(), self.node(), self.roster());
+        let (core, node, state) = (self.core(), self.node(), self.state());
         core.assert_current();
         node.run.set(Run::Polling);
         let mut yielded = false;
-        if roster.phase.get() == Phase::Fresh {
-            roster.phase.set(Phase::Body);
+        if state.phase.get() == Phase::Fresh {
+            state.phase.set(Phase::Body);
             self.poll_body(body.as_mut());
             yielded = body.is_some() && node.woken.get();
         }
@@ -73,8 +73,8 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
                 self.poll_body(body.as_mut());
             }
         }
-        if body.is_none() && roster.len() == 0 {
-            roster.phase.set(Phase::Closed);
+        if body.is_none() && state.len() == 0 {
+            state.phase.set(Phase::Closed);
             return Poll::Ready(());
         }
         let notify = core.notify(cx.waker());
@@ -91,16 +91,16 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         &mut self,
         mut body: Pin<&mut Option<B>>,
     ) {
-        let (core, node, roster) = (self.core(), self.node(), self.roster());
+        let (core, node, state) = (self.core(), self.node(), self.state());
         let mut error = None;
         let polled = poll_node(core, node, |waker| {
             let future = body.as_mut().as_pin_mut().expect("the body has not ended");
-            match roster.span.in_scope(|| waker.lend(|cx| future.poll(cx))) {
+            match state.span.in_scope(|| waker.lend(|cx| future.poll(cx))) {
                 Poll::Ready(Some(Ok(value))) => self.value.0 = Some(value),
                 Poll::Ready(result) => error = result.and_then(Result::err),
                 Poll::Pending => {
                     // Innermost first: a cancelled body is not dropped while it has children (G8).
-                    if roster.len() > 0 {
+                    if state.len() > 0 {
                         core.note_inner_join();
                     }
                     return Poll::Pending;
@@ -110,21 +110,23 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         });
         let Poll::Ready(ending) = polled else { return };
         let dropped = Panic::catch(|| {
-            let _discarding = matches!(ending, Ending::Condemned).then(discarding);
+            let _discarding = matches!(ending, Ending::ForceDrop).then(discarding);
             body.set(None);
         });
-        roster.phase.set(Phase::Children);
+        state.phase.set(Phase::Children);
         if !matches!((&ending, &error, &dropped), (Ending::Returned, None, Ok(()))) {
             self.body_failed(error, [ending.panic(), dropped.err()]);
         }
-        roster.move_up();
+        state.after_end();
     }
 
     #[cold]
     fn body_failed(&mut self, error: Option<E>, panics: [Option<Panic>; 2]) {
         let node = self.node();
         match error {
-            Some(error) if node.is_echo(&error) => self.keep_apart(node.name.get(), error),
+            Some(error) if node.is_effect_of_cancel(&error) => {
+                self.keep_apart(node.name.get(), error)
+            }
             Some(error) => self.fail(Fault::Error(error)),
             None => {}
         }
@@ -135,14 +137,14 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
 
     /// Polls each task of a ready list.
     #[inline(never)]
-    fn pass(&mut self, first: NodeId) {
-        let (core, roster) = (self.core(), self.roster());
+    fn pass(&mut self, first: NodePtr) {
+        let (core, state) = (self.core(), self.state());
         let (pass, mut next, mut error) = (core.begin_pass(), Some(first), None);
         while let Some(task) = next {
             next = task.begin_task();
             // SAFETY: a scope's ready list holds only its own live tasks (the tree's rules 1 and 2).
             // No other pass is under way, since this one has the runner `&mut`.
-            let mut child = unsafe { Child::of(task, roster) };
+            let mut child = unsafe { Child::of(task, state) };
             child.prefetch(next);
             let polled = if task.work.get() != Work::Queued && pass.begin_plainly(task) {
                 task.awaits_task.set(false);
@@ -167,39 +169,40 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     }
 
     #[inline]
-    fn end_child(&mut self, task: NodeId, child: Seated<'s, E>) {
+    fn end_child(&mut self, task: NodePtr, child: ChildInNode<'s, E>) {
         let (name, child) = (task.name.get(), child.take());
-        self.roster().discharge(task, &child);
-        self.let_go(name, child);
+        self.state().remove_child(task, &child);
+        self.drop_child(name, child);
     }
 
     #[cold]
     fn end_failed_child(
         &mut self,
-        task: NodeId,
-        mut child: Seated<'s, E>,
+        task: NodePtr,
+        mut child: ChildInNode<'s, E>,
         error: Option<E>,
         ending: Ending,
     ) {
         let name = task.name.get();
         let failed = Cancelled::new(Reason::Failure, self.node().name.get());
         let dropped = Panic::catch(|| child.give_up(task.cancelled().unwrap_or(failed)));
-        let (is_echo, child) = (error.as_ref().is_some_and(|it| task.is_echo(it)), child.take());
-        self.roster().discharge(task, &child);
+        let (is_effect_of_cancel, child) =
+            (error.as_ref().is_some_and(|it| task.is_effect_of_cancel(it)), child.take());
+        self.state().remove_child(task, &child);
         match error {
-            Some(error) if is_echo => self.keep_apart(name, error),
+            Some(error) if is_effect_of_cancel => self.keep_apart(name, error),
             Some(error) => self.supervise(name, Fault::Error(error)),
             None => {}
         }
         for panic in [ending.panic(), dropped.err()].into_iter().flatten() {
             self.supervise(name, Fault::Panic(panic));
         }
-        self.let_go(name, child);
+        self.drop_child(name, child);
     }
 
     /// Drops a child that has been discharged, and with it its value if its task is gone.
     #[inline(always)]
-    fn let_go(&mut self, name: &'static str, child: Child<'s, E>) {
+    fn drop_child(&mut self, name: &'static str, child: Child<'s, E>) {
         let dropped = Panic::catch(|| {
             child.header().span.set(Span::none());
             drop(child);
@@ -207,9 +210,9 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         if let Err(panic) = dropped {
             self.supervise(name, Fault::Panic(panic));
         }
-        let (roster, node) = (self.roster(), self.node());
-        roster.move_up();
-        if node.is_cancelled() && roster.len() == 0 {
+        let (state, node) = (self.state(), self.node());
+        state.after_end();
+        if node.is_cancelled() && state.len() == 0 {
             // A cancelled body was kept for its children's sake, and is to be judged now.
             node.woken.set(true);
         }
@@ -218,18 +221,18 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
 
 impl<'s, T, E, P> Runner<'s, '_, T, E, P> {
     #[inline(always)]
-    pub(super) fn roster(&self) -> &'s Roster {
-        &self.scope.roster
+    pub(super) fn state(&self) -> &'s ScopeState {
+        &self.scope.state
     }
 
     #[inline(always)]
     pub(super) fn core(&self) -> &'s Core {
-        &self.scope.roster.region.core
+        &self.scope.state.scope_node.core
     }
 
     #[inline(always)]
-    pub(super) fn node(&self) -> NodeId {
-        self.scope.roster.region.node
+    pub(super) fn node(&self) -> NodePtr {
+        self.scope.state.scope_node.node
     }
 }
 
@@ -243,26 +246,26 @@ impl Ending {
 #[cold]
 fn poll_carefully<E>(
     core: &Core,
-    task: NodeId,
-    child: &mut Seated<'_, E>,
+    task: NodePtr,
+    child: &mut ChildInNode<'_, E>,
     error: &mut Option<E>,
 ) -> Poll<Ending> {
     match task.work.get() {
-        Work::Queued => task.check().map_or(Poll::Ready(Ending::Condemned), |()| Poll::Pending),
+        Work::Queued => task.check().map_or(Poll::Ready(Ending::ForceDrop), |()| Poll::Pending),
         _ => poll_node(core, task, |waker| child.poll(waker, error)),
     }
 }
 
 /// Polls a task or a body under its own node and waker.
 #[inline(always)]
-fn poll_node(core: &Core, node: NodeId, poll: impl FnOnce(OwnWaker) -> Poll<()>) -> Poll<Ending> {
+fn poll_node(core: &Core, node: NodePtr, poll: impl FnOnce(OwnWaker) -> Poll<()>) -> Poll<Ending> {
     let (waker, was_cancelled) = (core.waker(node), node.is_cancelled());
     node.awaits_task.set(false);
     let polling = core.begin_poll(node, true);
     match Panic::catch(|| poll(waker)) {
         Ok(Poll::Ready(())) => Poll::Ready(Ending::Returned),
         Ok(Poll::Pending) => match polling.end(was_cancelled) {
-            true => Poll::Ready(Ending::Condemned),
+            true => Poll::Ready(Ending::ForceDrop),
             false => Poll::Pending,
         },
         Err(panic) => Poll::Ready(Ending::Panicked(panic)),

@@ -1,15 +1,15 @@
 //! A `'static` handle to a scope, for work that outlives whoever starts it.
 
-use super::region::Region;
-use super::roster::Roster;
-use super::{Bounded, Limit, Scope, child};
+use super::node::ScopeNode;
+use super::state::ScopeState;
+use super::{Scope, TimeoutFuture, TimeoutKind, child};
 use crate::buf::Pool;
 use crate::context::Core;
+use crate::context::span::Span;
 use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Reason};
-use crate::memory::Share;
-use crate::span::Span;
-use crate::tree::{Count, Kind, NodeRef};
+use crate::memory::PoolAccount;
+use crate::tree::{Count, Kind, NodeId};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -28,25 +28,25 @@ type Adopt = unsafe fn(*const (), &'static str, &mut Option<Job>, bool) -> Resul
 /// It does not keep the scope open, and it stays on its core: put it in a [`Local`](crate::Local)
 /// where `Send` is demanded.
 #[derive(Clone)]
-pub struct Spawner(Rc<Service>);
+pub struct Spawner(Rc<SpawnerState>);
 
-struct Service {
+struct SpawnerState {
     core: Rc<Core>,
     name: &'static str,
-    share: Rc<Share>,
-    owner: NodeRef,
+    account: Rc<PoolAccount>,
+    owner: NodeId,
     /// The scope, until it has ended.
     scope: Cell<Option<(*const (), Adopt)>>,
     /// What is polled from outside lives beneath this, so that the scope can end all of it. Such a
     /// poll may itself end the scope, so it has a share, which keeps the node that it runs as.
-    annex: RefCell<Result<Rc<Region>, Cancelled>>,
+    spawner_node: RefCell<Result<Rc<ScopeNode>, Cancelled>>,
 }
 
 /// A scope's side of its [`Spawner`]s.
 #[derive(Default)]
-pub(super) struct Host(OnceCell<Spawner>);
+pub(super) struct SpawnerSlot(OnceCell<Spawner>);
 
-impl Host {
+impl SpawnerSlot {
     #[inline(always)]
     pub(super) fn has_spawner(&self) -> bool {
         self.0.get().is_some()
@@ -59,25 +59,25 @@ impl Host {
     }
 }
 
-impl Service {
+impl SpawnerState {
     #[inline(always)]
-    fn annex(&self) -> Result<Rc<Region>, Cancelled> {
-        self.annex.borrow().clone()
+    fn spawner_node(&self) -> Result<Rc<ScopeNode>, Cancelled> {
+        self.spawner_node.borrow().clone()
     }
 
     fn close(&self) {
         if self.scope.take().is_some() {
-            let cause = self.core.tree(|tree| tree.resolve(self.owner)?.cancelled());
+            let cause = self.core.with_tree(|tree| tree.resolve(self.owner)?.cancelled());
             let why = cause.unwrap_or(Cancelled::new(Reason::Request, self.name));
-            if let Ok(annex) = self.annex.replace(Err(why)) {
-                annex.finish();
-                self.core.tree(|tree| tree.abandon(annex.node));
+            if let Ok(spawner_node) = self.spawner_node.replace(Err(why)) {
+                spawner_node.finish();
+                self.core.with_tree(|tree| tree.abandon(spawner_node.node));
             }
         }
     }
 }
 
-impl Drop for Host {
+impl Drop for SpawnerSlot {
     #[inline]
     fn drop(&mut self) {
         self.close();
@@ -89,23 +89,25 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     #[must_use]
     pub fn spawner(&'s self) -> Spawner {
         let open = || {
-            let (core, scope) = (&self.roster.region.core, self.roster.region.node);
-            let annex = core.poll_as(scope, || {
-                Region::open(core.clone(), Kind::Timeout, "spawner", Tick::NEVER)
+            let (core, scope) = (&self.state.scope_node.core, self.state.scope_node.node);
+            let spawner_node = core.poll_as(scope, || {
+                ScopeNode::open(core.clone(), Kind::Timeout, "spawner", Tick::NEVER)
             });
             // The scope may be cancelled already.
-            annex.iter().for_each(|annex| core.tree(|tree| tree.adopt(annex.node, scope)));
-            let Pool { share, owner } = self.pool();
-            Spawner(Rc::new(Service {
+            spawner_node.iter().for_each(|spawner_node| {
+                core.with_tree(|tree| tree.adopt(spawner_node.node, scope))
+            });
+            let Pool { account, owner } = self.pool();
+            Spawner(Rc::new(SpawnerState {
                 core: core.clone(),
                 name: scope.name.get(),
-                share: share.clone(),
+                account: account.clone(),
                 owner,
                 scope: Cell::new(Some((ptr::from_ref(self).cast(), adopt::<E>))),
-                annex: RefCell::new(annex.map(Rc::new)),
+                spawner_node: RefCell::new(spawner_node.map(Rc::new)),
             }))
         };
-        self.host.0.get_or_init(open).clone()
+        self.spawner_slot.0.get_or_init(open).clone()
     }
 }
 
@@ -127,16 +129,16 @@ unsafe fn adopt<E>(
     // which drops its children first. No other child is touched, so this holds even if the scope
     // was forgotten and `'env` has ended.
     let scope = unsafe { &*scope.cast::<Scope<'_, '_, E>>() };
-    let Roster { region, span, .. } = &scope.roster;
-    scope.roster.check_open()?;
+    let ScopeState { scope_node, span, .. } = &scope.state;
+    scope.state.check_open()?;
     let mut job = job.take().expect("a job is adopted once");
     let future = async move {
-        let span = Span::new(&region.core, region.core.node(), Some(span));
+        let span = Span::new(&scope_node.core, scope_node.core.node(), Some(span));
         poll_fn(|cx| span.in_scope(|| job.as_mut().poll(cx))).await;
         Ok::<(), E>(())
     };
-    scope.roster.enrol(name, child::spawn(&scope.roster, future, |(), _| {}, background).0);
-    region.core.tree(|tree| tree.count(region.node, Count::ServiceTask));
+    scope.state.add_child(name, child::spawn(&scope.state, future, |(), _| {}, background).0);
+    scope_node.core.with_tree(|tree| tree.count(scope_node.node, Count::ServiceTask));
     Ok(())
 }
 
@@ -167,10 +169,12 @@ impl Spawner {
     }
 
     fn start(&self, name: &'static str, job: Job, background: bool) -> Result<(), Cancelled> {
-        let Some((scope, adopt)) = self.0.scope.get() else { return self.0.annex().map(drop) };
+        let Some((scope, adopt)) = self.0.scope.get() else {
+            return self.0.spawner_node().map(drop);
+        };
         let mut job = Some(job);
         // SAFETY: the two were made for each other. The scope is pinned in its own future, so it is
-        // dropped before its memory is reused, and its `Host` then clears the pointer. No user code
+        // dropped before its memory is reused, and its `SpawnerSlot` then clears the pointer. No user code
         // has run since that was read, and it is held back until `adopt` has returned.
         self.0.core.holding_back(|| unsafe { adopt(scope, name, &mut job, background) })
     }
@@ -180,7 +184,7 @@ impl Spawner {
     #[inline]
     #[must_use]
     pub fn pool(&self) -> Pool<'_> {
-        Pool { share: &self.0.share, owner: self.0.owner }
+        Pool { account: &self.0.account, owner: self.0.owner }
     }
 
     /// Runs `future` as part of the scope, whoever polls it: its waits and operations have the
@@ -198,17 +202,18 @@ impl Spawner {
     ) -> impl Future<Output = Result<F::Output, Cancelled>> + use<F> {
         let (spawner, future) = (self.clone(), future.into_future());
         async move {
-            let mut bounded = pin!(Bounded::new("run", Limit::Timeout, Nanos::MAX, future));
-            poll_fn(|cx| spawner.enter(|| bounded.as_mut().poll(cx))?).await
+            let mut timeout =
+                pin!(TimeoutFuture::new("run", TimeoutKind::Timeout, Nanos::MAX, future));
+            poll_fn(|cx| spawner.enter(|| timeout.as_mut().poll(cx))?).await
         }
     }
 
     /// Runs `poll` as part of the scope, unless that has ended.
     #[inline]
     pub(crate) fn enter<T>(&self, poll: impl FnOnce() -> T) -> Result<T, Cancelled> {
-        let annex = self.0.annex()?;
+        let spawner_node = self.0.spawner_node()?;
         self.0.core.assert_current();
-        Ok(self.0.core.poll_as(annex.node, poll))
+        Ok(self.0.core.poll_as(spawner_node.node, poll))
     }
 }
 

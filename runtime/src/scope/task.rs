@@ -1,8 +1,8 @@
 //! The handle of a child.
 
-use super::child::Claim;
+use super::child::OutputHandle;
+use crate::context::Wait;
 use crate::error::Cancelled;
-use crate::task::Wait;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -16,21 +16,21 @@ use std::task::{Context, Poll, ready};
 /// A child that has finished always yields its value. Otherwise the wait fails when the scope of
 /// the one who waits is cancelled, and can be repeated on `&mut task`.
 pub struct Task<'s, T> {
-    claim: Claim<'s, T>,
+    output: OutputHandle<'s, T>,
     wait: Option<Wait>,
 }
 
 impl<'s, T> Task<'s, T> {
     #[inline(always)]
-    pub(super) fn new(claim: Claim<'s, T>) -> Task<'s, T> {
-        Task { claim, wait: None }
+    pub(super) fn new(output: OutputHandle<'s, T>) -> Task<'s, T> {
+        Task { output, wait: None }
     }
 
     /// Cancels this child alone, which is no failure of the scope. Await the task to know that it
     /// has ended.
     pub fn cancel(&self) {
-        if let Some(node) = self.claim.header().node.get() {
-            self.claim.roster().cancel_child(node);
+        if let Some(node) = self.output.header().node.get() {
+            self.output.state().cancel_child(node);
         }
     }
 
@@ -38,13 +38,13 @@ impl<'s, T> Task<'s, T> {
     #[must_use]
     #[inline]
     pub fn is_finished(&self) -> bool {
-        self.claim.header().node.get().is_none()
+        self.output.header().node.get().is_none()
     }
 
     /// Waits for a child that is running. Only a cancellation ends this.
     #[inline(always)]
     fn poll_running(&mut self, cx: &Context<'_>) -> Poll<Cancelled> {
-        let core = &self.claim.roster().region.core;
+        let core = &self.output.state().scope_node.core;
         if self.wait.is_none() {
             core.assert_current();
             if let Err(refused) = ready!(core.admit(cx)) {
@@ -52,7 +52,7 @@ impl<'s, T> Task<'s, T> {
             }
             // With a waker of ours, a cancellation can wake the waiter with no leaf between them.
             if let Some(waiter) = core.recognise(cx.waker()) {
-                self.claim.header().joiner.set(waiter);
+                self.output.header().joiner.set(waiter);
                 core.node().awaits_task.set(true);
                 return Poll::Pending;
             }
@@ -66,7 +66,7 @@ impl<'s, T> Task<'s, T> {
         if polled.is_ready() {
             self.wait = None;
         }
-        self.claim.header().joiner.set(self.wait.as_ref().map(Wait::reference).unwrap_or_default());
+        self.output.header().joiner.set(self.wait.as_ref().map(Wait::id).unwrap_or_default());
         polled
     }
 }
@@ -80,14 +80,14 @@ impl<T> Future for Task<'_, T> {
         if !this.is_finished() {
             return this.poll_running(cx).map(Err);
         }
-        let core = &this.claim.roster().region.core;
-        if this.claim.header().was_refused.get() {
+        let core = &this.output.state().scope_node.core;
+        if this.output.header().was_refused.get() {
             // A refusal like any other, or a loop that spawns again would never yield (G8).
             core.assert_current();
             ready!(core.admit(cx))?;
         }
         this.wait = None;
-        let outcome = this.claim.take_outcome();
+        let outcome = this.output.take_outcome();
         let outcome = outcome.expect("a task was polled after it had yielded its outcome");
         // If the one who waits is cancelled too, this is how it is told.
         Poll::Ready(outcome.map_err(|own| core.check().err().unwrap_or(own)))

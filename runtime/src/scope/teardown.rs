@@ -1,10 +1,10 @@
 //! Emptying a scope in the order of G10: after its join, or because its future was dropped.
 
-use super::Limit;
+use super::TimeoutKind;
 use super::child::Child;
 use super::cleanup::{Deferred, run_shielded};
-use super::roster::Phase;
 use super::run::Runner;
+use super::state::Phase;
 use crate::error::{Cancelled, Failure, Fault, Panic, Reason, discard};
 use std::future::poll_fn;
 use std::pin::pin;
@@ -13,8 +13,8 @@ use std::{mem, thread};
 impl<T, E, P> Runner<'_, '_, T, E, P> {
     /// Whether anything is left to see to, once the body and the children have ended.
     #[inline(always)]
-    pub(super) fn has_loose_ends(&self) -> bool {
-        self.node().has_children() || self.has_cleanup() || self.scope.host.has_spawner()
+    pub(super) fn needs_teardown(&self) -> bool {
+        self.node().has_children() || self.has_cleanup() || self.scope.spawner_slot.has_spawner()
     }
 
     #[inline]
@@ -25,10 +25,10 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
     /// Runs the deferred futures and then drops the owned values, both last first (G10).
     pub(super) async fn clean_up(&mut self) {
         let (core, node, scope) = (self.core(), self.node(), self.scope);
-        let region = &scope.roster.region;
+        let scope_node = &scope.state.scope_node;
         let next_deferred = || scope.cleanup(|cleanup| cleanup.deferred.pop());
         while let Some(Deferred { name, grace, future }) = next_deferred() {
-            let mut running = pin!(Some(run_shielded(name, Limit::Cleanup, grace, future)));
+            let mut running = pin!(Some(run_shielded(name, TimeoutKind::Cleanup, grace, future)));
             let ending = poll_fn(|cx| {
                 core.assert_current();
                 let running = running.as_mut().as_pin_mut().expect("it has not ended");
@@ -42,12 +42,12 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
             };
             let dropped = Panic::catch(|| running.set(None)).err().map(panicked);
             failure.into_iter().chain(dropped).for_each(|it| self.causes().cleanup.push(it));
-            poll_fn(|cx| region.poll_join(cx)).await;
+            poll_fn(|cx| scope_node.poll_join(cx)).await;
         }
         for panic in self.drop_owned() {
             self.causes().cleanup.push(core.failure(node, None, Fault::Panic(panic)));
         }
-        poll_fn(|cx| region.poll_join(cx)).await;
+        poll_fn(|cx| scope_node.poll_join(cx)).await;
     }
 
     fn drop_owned(&self) -> Vec<Panic> {
@@ -59,7 +59,7 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
     /// short, since `own` relies on that order.
     #[cold]
     fn tear_down(&mut self) {
-        self.scope.roster.phase.set(Phase::Closed);
+        self.scope.state.phase.set(Phase::Closed);
         let mut panics = Vec::new();
         self.drop_children(&mut panics);
         self.skip_cleanup(&mut panics);
@@ -72,20 +72,20 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
     }
 
     fn drop_children(&self, panics: &mut Vec<Panic>) {
-        let (core, roster) = (self.core(), self.roster());
-        let tasks: Vec<_> = roster.tasks().collect();
+        let (core, state) = (self.core(), self.state());
+        let tasks: Vec<_> = state.tasks().collect();
         // SAFETY: they are this scope's tasks (the tree's rule 1), each is taken once, and no pass is
         // under way while the runner is dropped.
-        let take = |&task| unsafe { Child::<E>::of(task, roster) }.take();
+        let take = |&task| unsafe { Child::<E>::of(task, state) }.take();
         let mut children: Vec<_> = tasks.iter().rev().map(take).collect();
 
-        panics.extend(Panic::catch(|| roster.abandon()).err());
+        panics.extend(Panic::catch(|| state.abandon()).err());
         let instead = Cancelled::new(Reason::Request, self.node().name.get());
         for child in &mut children {
             panics.extend(Panic::catch(|| child.give_up(instead)).err());
         }
         children.iter().for_each(|child| child.header().node.set(None));
-        let remove = || core.tree(|tree| tasks.iter().for_each(|&task| tree.remove(task)));
+        let remove = || core.with_tree(|tree| tasks.iter().for_each(|&task| tree.remove(task)));
         panics.extend(Panic::catch(remove).err());
         panics.extend(children.into_iter().filter_map(|child| Panic::catch(|| drop(child)).err()));
     }
@@ -112,7 +112,7 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
 impl<T, E, P> Drop for Runner<'_, '_, T, E, P> {
     #[inline]
     fn drop(&mut self) {
-        if !self.scope.roster.region.is_finished() {
+        if !self.scope.state.scope_node.is_finished() {
             self.tear_down();
         }
     }

@@ -4,7 +4,7 @@ use super::NAME;
 use crate::context::Core;
 use crate::driver::Nanos;
 use crate::error::{Cancelled, Reason, Unclaimed, discard, discarding};
-use crate::scope::{Bounded, Limit};
+use crate::scope::{TimeoutFuture, TimeoutKind};
 use pin_project_lite::pin_project;
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -78,7 +78,7 @@ impl<F> IsOwned for &TypeOf<F> {
 pin_project! {
     #[project = StateProjection]
     enum State<F: Future> {
-        Owned { #[pin] bounded: Bounded<F> },
+        Owned { #[pin] timeout: TimeoutFuture<F> },
         Borrowed { #[pin] future: F },
         // It is disabled, or has been joined.
         Idle,
@@ -99,16 +99,16 @@ impl<'a, F: Future> Arm<'a, F> {
     pub fn new(kind: ArmKind, future: Option<F>, slot: &'a Slot<F::Output>) -> Arm<'a, F> {
         let state = match (future, kind) {
             (None, _) => State::Idle,
-            (Some(future), ArmKind::Owned) => {
-                State::Owned { bounded: Bounded::new(NAME, Limit::Timeout, Nanos::MAX, future) }
-            }
+            (Some(future), ArmKind::Owned) => State::Owned {
+                timeout: TimeoutFuture::new(NAME, TimeoutKind::Timeout, Nanos::MAX, future),
+            },
             (Some(future), ArmKind::Lent | ArmKind::View) => State::Borrowed { future },
         };
         Arm { state, kind, has_lost: false, slot }
     }
 
-    fn bounded(&self) -> Option<&Bounded<F>> {
-        if let State::Owned { bounded } = &self.state { Some(bounded) } else { None }
+    fn timeout(&self) -> Option<&TimeoutFuture<F>> {
+        if let State::Owned { timeout } = &self.state { Some(timeout) } else { None }
     }
 }
 
@@ -143,11 +143,11 @@ impl<F: Future> Pinned for Arm<'_, F> {
     }
 
     fn has_node(&self) -> bool {
-        self.bounded().and_then(Bounded::node).is_some()
+        self.timeout().and_then(TimeoutFuture::node).is_some()
     }
 
     fn has_ended(&self) -> bool {
-        self.bounded()
+        self.timeout()
             .is_some_and(|it| it.has_ended() && it.node().is_some_and(|node| !node.cut.get()))
     }
 
@@ -158,7 +158,7 @@ impl<F: Future> Pinned for Arm<'_, F> {
     ) -> Poll<Result<(), Cancelled>> {
         let mut this = self.project();
         let ended = match this.state.as_mut().project() {
-            StateProjection::Owned { bounded } => ready!(bounded.poll(cx)).map(Some),
+            StateProjection::Owned { timeout } => ready!(timeout.poll(cx)).map(Some),
             StateProjection::Borrowed { future } => {
                 let caller = core.node();
                 let ((polled, is_cut), is_joining) =
@@ -166,7 +166,7 @@ impl<F: Future> Pinned for Arm<'_, F> {
                 match polled {
                     Poll::Ready(output) if is_cut => {
                         discard(output);
-                        Err(caller.tell())
+                        Err(caller.interrupt())
                     }
                     Poll::Ready(output) => Ok(Some(output)),
                     // What is left in it is not ours, and might never end.
@@ -188,7 +188,7 @@ impl<F: Future> Pinned for Arm<'_, F> {
 
     fn lose(mut self: Pin<&mut Self>, core: &Core, ends_lent: bool) {
         *self.as_mut().project().has_lost = true;
-        let Some(node) = self.bounded().and_then(Bounded::node) else {
+        let Some(node) = self.timeout().and_then(TimeoutFuture::node) else {
             if !(ends_lent && self.kind == ArmKind::Lent) {
                 self.clear();
             }
@@ -198,17 +198,17 @@ impl<F: Future> Pinned for Arm<'_, F> {
             // It waits only for futures from elsewhere, which another poll could make take something.
             return self.clear();
         }
-        core.tree(|tree| tree.cancel(node, Reason::Request));
+        core.with_tree(|tree| tree.cancel(node, Reason::Request));
         if !self.slot.has_late_handler {
             // Nobody wants its output, so it counts as cut short.
-            node.tell();
+            node.interrupt();
         }
     }
 
     fn clear(self: Pin<&mut Self>) {
         let mut state = self.project().state;
-        if let StateProjection::Owned { bounded } = state.as_mut().project() {
-            bounded.finish_early();
+        if let StateProjection::Owned { timeout } = state.as_mut().project() {
+            timeout.finish_early();
         }
         let _discarding = discarding();
         state.set(State::Idle);

@@ -5,9 +5,8 @@ mod syntax;
 
 pub use arm::{Arm, ArmKind, IsOwned, IsReference, Pinned, Slot, TypeOf};
 
-use crate::context::Core;
+use crate::context::{Core, Wait};
 use crate::error::{Cancelled, Failure, Fault, Panic, Unclaimed};
-use crate::task::Wait;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;

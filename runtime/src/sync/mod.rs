@@ -9,17 +9,17 @@
 
 mod channel;
 mod event;
+mod fair_permits;
 mod mutex;
 mod oneshot;
 mod permits;
 mod semaphore;
-mod turnstile;
 
 pub(crate) use channel::send_late;
 pub use channel::{Receiver, Reservation, SendError, Sender, channel};
 pub use event::Event;
+pub(crate) use fair_permits::FairPermits;
 pub use mutex::{Mutex, MutexGuard};
 pub use oneshot::{OneshotReceiver, OneshotSender, oneshot};
 pub(crate) use permits::Permits;
 pub use semaphore::{Permit, Semaphore};
-pub(crate) use turnstile::Turnstile;

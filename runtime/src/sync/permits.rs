@@ -1,6 +1,6 @@
 //! A fair counter for one core: what the semaphore, the mutex and both ends of a channel wait on.
 
-use super::Turnstile;
+use super::FairPermits;
 use crate::error::Cancelled;
 use crate::task::cancellable;
 use std::cell::RefCell;
@@ -9,11 +9,11 @@ use std::task::{Context, Poll, Waker};
 
 /// Cloning, waking and dropping a waker run user code, so all three stay outside the borrow.
 #[derive(Default)]
-pub(crate) struct Permits(RefCell<Turnstile>);
+pub(crate) struct Permits(RefCell<FairPermits>);
 
 impl Permits {
     pub(crate) fn new(free: usize) -> Permits {
-        Permits(RefCell::new(Turnstile::new(free)))
+        Permits(RefCell::new(FairPermits::new(free)))
     }
 
     pub(crate) fn free(&self) -> usize {
@@ -65,8 +65,8 @@ impl Future for Take<'_> {
         }
         // Declared first, so that it is dropped after the borrow.
         let mut waker = Some(cx.waker().clone());
-        let mut turnstile = permits.0.borrow_mut();
-        turnstile.poll_take(ticket, &mut waker)
+        let mut fair_permits = permits.0.borrow_mut();
+        fair_permits.poll_take(ticket, &mut waker)
     }
 }
 

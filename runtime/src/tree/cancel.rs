@@ -1,13 +1,13 @@
 //! Cancelling a subtree, and knowing when its work has stopped.
 
 use super::node::Cause;
-use super::{Kind, NodeId, NodeRef, Notify, Tree, Work};
+use super::{Kind, NodeId, NodePtr, Notify, Tree, Work};
 use crate::error::{Cancelled, Reason};
 use std::rc::Rc;
 
 impl Tree {
     /// Cancels a node and all beneath it, unless an earlier cause has. Returns whether it did.
-    pub(crate) fn cancel(&self, node: NodeId, reason: Reason) -> bool {
+    pub(crate) fn cancel(&self, node: NodePtr, reason: Reason) -> bool {
         if node.is_cancelled() {
             return false;
         }
@@ -21,14 +21,14 @@ impl Tree {
     }
 
     /// Cancels a node that may have ended.
-    pub(crate) fn cancel_ref(&self, reference: NodeRef, reason: Reason) {
-        if let Some(node) = self.resolve(reference) {
+    pub(crate) fn cancel_id(&self, id: NodeId, reason: Reason) {
+        if let Some(node) = self.resolve(id) {
             self.cancel(node, reason);
         }
     }
 
     /// Cancels what lies beneath a scope whose future was dropped. Nobody is left to wake for it.
-    pub(crate) fn abandon(&self, node: NodeId) {
+    pub(crate) fn abandon(&self, node: NodePtr) {
         self.set_notify(node, Notify::NOBODY);
         if node.has_children() {
             self.cancel(node, Reason::Request);
@@ -37,11 +37,11 @@ impl Tree {
 
     /// Passes a parent's cancellation on to a node that has just come under it.
     #[cold]
-    pub(super) fn inherit(&self, node: NodeId, parent: NodeId) {
+    pub(super) fn inherit(&self, node: NodePtr, parent: NodePtr) {
         parent.cause().iter().for_each(|cause| self.spread(node, cause));
     }
 
-    fn spread(&self, node: NodeId, cause: &Rc<Cause>) {
+    fn spread(&self, node: NodePtr, cause: &Rc<Cause>) {
         match (node.kind.get(), node.work.get()) {
             _ if node.is_cancelled() => {}
             // It completed first, and that answer stands (G4).
@@ -51,7 +51,7 @@ impl Tree {
         }
     }
 
-    fn mark(&self, node: NodeId, cause: &Rc<Cause>) {
+    fn mark(&self, node: NodePtr, cause: &Rc<Cause>) {
         node.cause.set(Some(cause.clone()));
         node.children().for_each(|child| self.spread(child, cause));
         // What is busy is woken when it no longer is.
@@ -63,7 +63,7 @@ impl Tree {
     }
 
     /// Starts a shield's grace period. Until it ends, the shield keeps its ancestors waiting.
-    pub(crate) fn start_grace(&self, shield: NodeId) {
+    pub(crate) fn start_grace(&self, shield: NodePtr) {
         if shield.work.get() != Work::Stopping {
             self.set_work(shield, Work::Stopping);
             self.set_deadline(shield, self.clock.now().after(shield.grace()));
@@ -72,10 +72,10 @@ impl Tree {
     }
 
     /// Has the driver cancel an operation, or tells a job to stop, if it is under way.
-    pub(crate) fn stop(&self, leaf: NodeId) {
+    pub(crate) fn stop(&self, leaf: NodePtr) {
         match (leaf.kind.get(), leaf.work.get()) {
             (Kind::Op, Work::InFlight) => self.stops.borrow_mut().push(leaf.op()),
-            (Kind::Job, Work::InFlight) => self.tell_job(leaf),
+            (Kind::Job, Work::InFlight) => self.stop_job(leaf),
             _ => return,
         }
         self.set_work(leaf, Work::Stopping);
@@ -83,7 +83,7 @@ impl Tree {
 
     /// Records an operation's final completion.
     #[inline(always)]
-    pub(crate) fn end(&self, op: NodeId, result: i32) {
+    pub(crate) fn end(&self, op: NodePtr, result: i32) {
         op.set_detail(result as u64);
         self.set_work(op, Work::Done);
         if op.held.get() { self.wake(op) } else { self.remove(op) }
@@ -91,14 +91,14 @@ impl Tree {
 
     /// Changes a node's work, and keeps its ancestors' `busy` counts true.
     #[inline(always)]
-    pub(super) fn set_work(&self, node: NodeId, work: Work) {
+    pub(super) fn set_work(&self, node: NodePtr, work: Work) {
         let was_stopping = node.work.replace(work) == Work::Stopping;
         if was_stopping != (work == Work::Stopping) {
             self.count_busy(node, if was_stopping { -1 } else { 1 });
         }
     }
 
-    fn count_busy(&self, node: NodeId, change: i32) {
+    fn count_busy(&self, node: NodePtr, change: i32) {
         for above in node.ancestry().skip(1) {
             above.busy.update(|busy| busy.wrapping_add_signed(change));
             if above.busy.get() == 0 && (above.is_cancelled() || above.joining.get()) {
@@ -109,7 +109,7 @@ impl Tree {
 
     /// Whether a scope whose futures are gone has nothing left to wait for (G1). If it has, it is
     /// woken when that changes.
-    pub(crate) fn settle(&self, node: NodeId) -> bool {
+    pub(crate) fn settle(&self, node: NodePtr) -> bool {
         if node.busy.get() == 0 {
             // A standing receive ends with its pool's scope. All else that lives on has a future.
             node.children().filter(|child| !child.held.get()).for_each(|child| self.stop(child));

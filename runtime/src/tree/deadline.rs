@@ -1,6 +1,6 @@
 //! Deadlines: setting, inheriting and firing them.
 
-use super::{Kind, NodeId, NodeRef, Tree, Work};
+use super::{Kind, NodeId, NodePtr, Tree, Work};
 use crate::driver::{Nanos, Tick};
 use crate::error::Reason;
 
@@ -9,17 +9,17 @@ const RESTARTS: usize = 256;
 
 impl Tree {
     #[inline(always)]
-    pub(crate) fn set_deadline(&self, node: NodeId, deadline: Tick) {
+    pub(crate) fn set_deadline(&self, node: NodePtr, deadline: Tick) {
         // For a later one, the alarm that is set rings in time.
         if deadline < node.deadline.replace(deadline) {
-            self.alarms.borrow_mut().ring_by(node.reference().slot(), deadline);
+            self.alarms.borrow_mut().ring_by(node.id().slot(), deadline);
         }
     }
 
     /// Moves a deadline to `limit` from the core's next turn. That is never early, and spares a
     /// busy connection a reading of the clock for every message.
     #[inline(always)]
-    pub(crate) fn restart(&self, node: NodeRef, limit: Nanos) {
+    pub(crate) fn restart(&self, node: NodeId, limit: Nanos) {
         if self.restarts.borrow().len() == RESTARTS {
             self.apply_restarts();
         }
@@ -82,10 +82,10 @@ impl Tree {
     }
 }
 
-impl NodeId {
+impl NodePtr {
     /// The earliest deadline of a node and its ancestors (G9).
     pub(crate) fn effective_deadline(self) -> Tick {
-        let inherited = || self.parent.get().map_or(Tick::NEVER, NodeId::effective_deadline);
+        let inherited = || self.parent.get().map_or(Tick::NEVER, NodePtr::effective_deadline);
         match (self.kind.get(), self.deadline.get()) {
             (Kind::Shield, Tick::NEVER) => inherited().after(self.grace()),
             (Kind::Shield, own) => own,

@@ -3,7 +3,7 @@
 //! A job lives like a kernel operation: it is [`Work::InFlight`], then perhaps [`Work::Stopping`],
 //! and only the other thread's message makes it [`Work::Done`].
 
-use super::{Deferred, Kind, NodeId, NodeRef, Tree, Work};
+use super::{Deferred, Kind, NodeId, NodePtr, Tree, Work};
 use crate::driver::Tick;
 use crate::error::{Cancelled, Reason};
 use std::sync::Arc;
@@ -19,11 +19,11 @@ impl Tree {
     /// Adds a job that a future holds. Under the root, it is abandoned `grace` into a shutdown.
     pub(crate) fn insert_job(
         &self,
-        parent: NodeId,
+        parent: NodePtr,
         name: &'static str,
         grace: Duration,
         stop: Arc<dyn Stop>,
-    ) -> NodeId {
+    ) -> NodePtr {
         let job = self.insert(parent, Kind::Job, name);
         job.work.set(Work::InFlight);
         job.held.set(true);
@@ -32,7 +32,7 @@ impl Tree {
     }
 
     #[cold]
-    pub(super) fn tell_job(&self, job: NodeId) {
+    pub(super) fn stop_job(&self, job: NodePtr) {
         let why = job.cancelled().unwrap_or(Cancelled::new(Reason::Request, job.name.get()));
         if let Some(stop) = job.extra(|extra| extra.stop.take()).flatten() {
             self.defer(Deferred::Stop(stop, why));
@@ -40,7 +40,7 @@ impl Tree {
     }
 
     /// Records the end of a job, which may have been abandoned.
-    pub(crate) fn end_job(&self, job: NodeRef) {
+    pub(crate) fn end_job(&self, job: NodeId) {
         // After 67 million more nodes in its slot, the reference of an abandoned job is another's.
         if let Some(job) = self.resolve(job).filter(|job| job.kind.get() == Kind::Job) {
             self.end(job, 0);
@@ -55,7 +55,7 @@ impl Tree {
     }
 
     /// Stops waiting for a job whose grace period is over.
-    pub(super) fn give_up_on(&self, job: NodeId) {
+    pub(super) fn give_up_on(&self, job: NodePtr) {
         job.deadline.set(Tick::NEVER);
         self.set_work(job, Work::None);
         self.wake(self.root);
@@ -72,6 +72,6 @@ impl Tree {
     }
 }
 
-fn is_job(work: Work) -> impl Fn(&NodeId) -> bool {
+fn is_job(work: Work) -> impl Fn(&NodePtr) -> bool {
     move |node| (node.kind.get(), node.work.get()) == (Kind::Job, work)
 }

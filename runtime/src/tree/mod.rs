@@ -10,11 +10,13 @@
 //! 1. A task stays under the scope that spawned it, until that scope removes it.
 //! 2. A task is in its scope's ready list, or in the pass made of that, at most once, and only while
 //!    it is [`Run::Ready`]. It is not removed meanwhile.
-//! 3. The tree never writes a task's [`child`](Node::child). A [`NodeRef`] may be the wrong node once
+//! 3. The tree never writes a task's [`child`](Node::child). A [`NodeId`] may be the wrong node once
 //!    its generation has wrapped, so what is done through one is harmless or checks the kind.
 
+mod alarms;
 mod cancel;
 mod deadline;
+mod ids;
 mod job;
 mod node;
 mod outcome;
@@ -22,16 +24,17 @@ mod ready;
 mod record;
 mod store;
 
+pub use ids::{TaskId, TraceContext, TraceId};
 pub(crate) use job::Stop;
 pub(crate) use node::{Kind, Node, Run, Work};
-pub(crate) use outcome::{PATIENCE, TimerKey, Verdict};
+pub(crate) use outcome::{DropDecision, MAX_REFUSALS, TimerKey};
 pub(crate) use ready::Notify;
 pub(crate) use record::{Count, Probe};
-pub(crate) use store::{NodeId, NodeRef};
+pub(crate) use store::{NodeId, NodePtr};
 
 use crate::driver::{Clock, Nanos, OpId};
 use crate::error::Cancelled;
-use crate::timer::Alarms;
+use alarms::Alarms;
 use node::Told;
 use record::Record;
 use slab::Slab;
@@ -51,14 +54,14 @@ pub(crate) enum Deferred {
 }
 
 pub(crate) struct Tree {
-    pub(crate) root: NodeId,
-    /// The bits that make a node's reference into its waker and its [`TaskId`](crate::ids::TaskId).
+    pub(crate) root: NodePtr,
+    /// The bits that make a node's reference into its waker and its [`TaskId`](crate::tree::TaskId).
     pub(crate) core_bits: u64,
     store: Store,
-    free: Cell<Option<NodeId>>,
+    free: Cell<Option<NodePtr>>,
     alarms: RefCell<Alarms>,
     /// Nodes whose deadline is a limit from the next reading of the clock.
-    restarts: RefCell<Vec<(NodeRef, Nanos)>>,
+    restarts: RefCell<Vec<(NodeId, Nanos)>>,
     clock: Clock,
     /// Operations for the driver to cancel at its next turn.
     pub(crate) stops: RefCell<Vec<OpId>>,
@@ -75,7 +78,7 @@ impl Tree {
     pub(crate) fn new(clock: Clock, core_bits: u64) -> Tree {
         let store = Store::default();
         let mut slots = store.grow();
-        // Slot 0 stays free, so that `NodeRef::default()` is nobody.
+        // Slot 0 stays free, so that `NodeId::default()` is nobody.
         let root = slots.nth(1).expect("a page has room");
         root.renew(Kind::Root, "root");
         root.run.set(Run::Polling);
@@ -98,7 +101,7 @@ impl Tree {
 
     /// Adds an uncancelled node.
     #[inline(always)]
-    pub(crate) fn insert(&self, parent: NodeId, kind: Kind, name: &'static str) -> NodeId {
+    pub(crate) fn insert(&self, parent: NodePtr, kind: Kind, name: &'static str) -> NodePtr {
         debug_assert_ne!(parent.kind.get(), Kind::Free, "a node outlives its poll");
         let born = self.birth_time();
         let node = self.free.get().unwrap_or_else(|| self.grow());
@@ -113,26 +116,26 @@ impl Tree {
     }
 
     #[cold]
-    fn grow(&self) -> NodeId {
+    fn grow(&self) -> NodePtr {
         chain(self.store.grow())
     }
 
     /// Adds a task that is not scheduled yet.
     #[inline(always)]
-    pub(crate) fn insert_task(&self, scope: NodeId, name: &'static str) -> NodeId {
+    pub(crate) fn insert_task(&self, scope: NodePtr, name: &'static str) -> NodePtr {
         scope.set_detail(scope.fan_out() + 1);
         self.insert(scope, Kind::Task, name)
     }
 
     /// A shield may go one further, so that the deepest scope can still clean up.
     #[inline(always)]
-    pub(crate) fn is_too_deep(parent: NodeId, kind: Kind) -> bool {
+    pub(crate) fn is_too_deep(parent: NodePtr, kind: Kind) -> bool {
         parent.depth.get() >= MAX_DEPTH + u16::from(kind == Kind::Shield)
     }
 
     /// Removes a node. Whatever still lives beneath it passes to its parent.
     #[inline(always)]
-    pub(crate) fn remove(&self, node: NodeId) {
+    pub(crate) fn remove(&self, node: NodePtr) {
         debug_assert_ne!(node.kind.get(), Kind::Free, "a node is removed once");
         debug_assert_ne!((node.kind.get(), node.run.get()), (Kind::Task, Run::Ready), "rule 2");
         if !node.is_bare() || self.record.is_probed.get() {
@@ -140,13 +143,13 @@ impl Tree {
         }
         unlink(node);
         node.kind.set(Kind::Free);
-        node.reference.set(node.reference().successor());
+        node.id.set(node.id().successor());
         node.next.set(self.free.replace(Some(node)));
     }
 
     /// Leaves a node [bare](Node::is_bare).
     #[cold]
-    fn strip(&self, node: NodeId) {
+    fn strip(&self, node: NodePtr) {
         self.record_end(node);
         let parent = node.parent.get().expect("the root is never removed");
         for child in node.children() {
@@ -160,14 +163,14 @@ impl Tree {
         node.cause.set(None);
         node.extra.set(None);
         node.told.set(Told::No);
-        node.strikes.set(0);
+        node.extra_polls.set(0);
         node.busy.set(0);
     }
 
     /// Moves a node, and cancels it if its new parent is cancelled. What is stopping may only move
     /// from a parent to the grandparent, which counts it already.
     #[inline(always)]
-    pub(crate) fn adopt(&self, node: NodeId, parent: NodeId) {
+    pub(crate) fn adopt(&self, node: NodePtr, parent: NodePtr) {
         debug_assert_ne!(node.kind.get(), Kind::Task, "rule 1");
         debug_assert!(node != parent && parent.kind.get() != Kind::Free);
         if node.parent.get() != Some(parent) {
@@ -181,18 +184,18 @@ impl Tree {
 
     /// The node in a slot that is known to be taken.
     #[inline(always)]
-    pub(crate) fn at(&self, slot: u32) -> NodeId {
+    pub(crate) fn at(&self, slot: u32) -> NodePtr {
         self.store.get(slot).expect("slots are never given back")
     }
 
     #[inline(always)]
-    pub(crate) fn resolve(&self, reference: NodeRef) -> Option<NodeId> {
-        let node = self.store.get(reference.slot())?;
-        (node.reference() == reference && node.kind.get() != Kind::Free).then_some(node)
+    pub(crate) fn resolve(&self, id: NodeId) -> Option<NodePtr> {
+        let node = self.store.get(id.slot())?;
+        (node.id() == id && node.kind.get() != Kind::Free).then_some(node)
     }
 
     /// Every node, in no particular order.
-    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodePtr> {
         self.store.slots(0).filter(|node| node.kind.get() != Kind::Free)
     }
 
@@ -211,7 +214,7 @@ impl Tree {
 }
 
 /// Makes a free list of new slots.
-fn chain(slots: impl DoubleEndedIterator<Item = NodeId>) -> NodeId {
+fn chain(slots: impl DoubleEndedIterator<Item = NodePtr>) -> NodePtr {
     let first = slots.rfold(None, |next, node| {
         node.next.set(next);
         Some(node)
@@ -220,7 +223,7 @@ fn chain(slots: impl DoubleEndedIterator<Item = NodeId>) -> NodeId {
 }
 
 #[inline(always)]
-fn link(node: NodeId, parent: NodeId) {
+fn link(node: NodePtr, parent: NodePtr) {
     let next = parent.first_child.replace(Some(node));
     node.parent.set(Some(parent));
     node.previous.set(None);
@@ -231,7 +234,7 @@ fn link(node: NodeId, parent: NodeId) {
 }
 
 #[inline(always)]
-fn unlink(node: NodeId) {
+fn unlink(node: NodePtr) {
     let (previous, next) = (node.previous.get(), node.next.get());
     if let Some(next) = next {
         next.previous.set(previous);

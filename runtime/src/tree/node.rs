@@ -2,11 +2,11 @@
 
 use super::outcome::EndState;
 use super::ready::Target;
-use super::{NodeId, NodeRef, Stop};
+use super::{NodeId, NodePtr, Stop};
 use crate::driver::{Nanos, OpId, Tick};
 use crate::error::Cancelled;
-use crate::ids::{TaskId, TraceContext};
-use crate::memory::Share;
+use crate::memory::PoolAccount;
+use crate::tree::{TaskId, TraceContext};
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -86,7 +86,7 @@ pub(crate) struct Cause {
 #[derive(Default)]
 pub(crate) struct Extra {
     /// A scope's pool.
-    pub(crate) pool: Weak<Share>,
+    pub(crate) pool: Weak<PoolAccount>,
     /// A shield's or a job's grace period.
     pub(crate) grace: Nanos,
     /// How to stop a job.
@@ -118,24 +118,24 @@ pub(crate) struct Node {
     pub(crate) cut: Cell<bool>,
     pub(super) told: Cell<Told>,
     /// Polls that it has been granted while it ignored its cancellation (G8).
-    pub(super) strikes: Cell<u8>,
+    pub(super) extra_polls: Cell<u8>,
     /// Scopes from the root to here.
     pub(super) depth: Cell<u16>,
     /// How many nodes beneath are [`Work::Stopping`]. A scope cannot return until this is 0 (G1).
     pub(crate) busy: Cell<u32>,
-    pub(super) reference: Cell<NodeRef>,
-    pub(crate) parent: Cell<Option<NodeId>>,
+    pub(super) id: Cell<NodeId>,
+    pub(crate) parent: Cell<Option<NodePtr>>,
     pub(super) target: Cell<Target>,
     /// A scope's ready tasks form a ring. The scope points to the last, and each to the next.
-    pub(super) ready: Cell<Option<NodeId>>,
+    pub(super) ready: Cell<Option<NodePtr>>,
     /// One word, whose meaning goes by the kind. Its accessors are below.
     detail: Cell<*mut ()>,
     pub(super) cause: Cell<Option<Rc<Cause>>>,
 
-    pub(super) first_child: Cell<Option<NodeId>>,
-    pub(super) previous: Cell<Option<NodeId>>,
+    pub(super) first_child: Cell<Option<NodePtr>>,
+    pub(super) previous: Cell<Option<NodePtr>>,
     /// The next older sibling, or the next free slot.
-    pub(super) next: Cell<Option<NodeId>>,
+    pub(super) next: Cell<Option<NodePtr>>,
     pub(super) extra: Cell<Option<Box<Extra>>>,
     /// Its own deadline. The effective one is found by looking up.
     pub(crate) deadline: Cell<Tick>,
@@ -147,7 +147,7 @@ pub(crate) struct Node {
 const _: () = assert!(size_of::<Node>() == 128);
 
 impl Node {
-    pub(super) fn free(reference: NodeRef) -> Node {
+    pub(super) fn free(id: NodeId) -> Node {
         Node {
             kind: Cell::new(Kind::Free),
             run: Cell::new(Run::Idle),
@@ -158,10 +158,10 @@ impl Node {
             awaits_task: Cell::new(false),
             cut: Cell::new(false),
             told: Cell::new(Told::No),
-            strikes: Cell::new(0),
+            extra_polls: Cell::new(0),
             depth: Cell::new(0),
             busy: Cell::new(0),
-            reference: Cell::new(reference),
+            id: Cell::new(id),
             parent: Cell::new(None),
             target: Cell::new(Target::NOBODY),
             ready: Cell::new(None),
@@ -201,8 +201,8 @@ impl Node {
     }
 
     #[inline(always)]
-    pub(crate) fn reference(&self) -> NodeRef {
-        self.reference.get()
+    pub(crate) fn id(&self) -> NodeId {
+        self.id.get()
     }
 
     #[inline(always)]
@@ -211,7 +211,7 @@ impl Node {
     }
 
     /// Newest first. The one that was yielded last may be moved or removed.
-    pub(crate) fn children(&self) -> impl Iterator<Item = NodeId> + use<> {
+    pub(crate) fn children(&self) -> impl Iterator<Item = NodePtr> + use<> {
         iter::successors(self.first_child.get(), |child| child.next.get())
     }
 
@@ -232,11 +232,11 @@ impl Node {
 
     /// Whether its cancellation has been passed on to its code.
     #[inline]
-    pub(crate) fn was_told(&self) -> bool {
+    pub(crate) fn saw_cancel(&self) -> bool {
         self.told.get() == Told::Yes
     }
 
-    pub(crate) fn is_blamed(&self) -> bool {
+    pub(crate) fn has_inner_failure(&self) -> bool {
         self.told.get() == Told::Blamed
     }
 
@@ -298,9 +298,9 @@ impl Node {
     }
 }
 
-impl NodeId {
+impl NodePtr {
     /// From the node itself up to the root.
-    pub(crate) fn ancestry(self) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn ancestry(self) -> impl Iterator<Item = NodePtr> {
         iter::successors(Some(self), |node| node.parent.get())
     }
 

@@ -1,17 +1,17 @@
 //! What a cancellation does to a node's result, and to a future that goes on regardless (G6 to G8).
 //!
-//! - **No false success (G6).** A wait that fails for a cancellation [tells](NodeId::tell) its node.
+//! - **No false success (G6).** A wait that fails for a cancellation [tells](NodePtr::interrupt) its node.
 //!   That node, and all above it that the same cancellation reached, are then `cut`, and fail.
 //! - **Errors keep their cause (G7).** The error of a node that was told is only an echo of the
 //!   cancellation. But if a scope or a shield inside it failed, the node is
-//!   [blamed](NodeId::blame), and its error is a failure. Each timeout passes that on with its output.
+//!   [blamed](NodePtr::mark_inner_failure), and its error is a failure. Each timeout passes that on with its output.
 //!   Cleanup that could not run is [left with](Tree::leave_skipped) the nearest scope.
 //! - **Cancellation cannot be ignored (G8).** A cancelled future that stays pending is
-//!   [judged](Tree::judge) after each poll. It is kept while something of ours inside it is ending,
+//!   [judged](Tree::decide_drop) after each poll. It is kept while something of ours inside it is ending,
 //!   and otherwise for a limited number of polls. Its new shields are limited by time.
 
 use super::node::Told;
-use super::{Count, Kind, NodeId, Tree};
+use super::{Count, Kind, NodePtr, Tree};
 use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, HeldReport, is_only};
 use std::collections::BTreeSet;
@@ -19,11 +19,11 @@ use std::mem;
 use std::rc::Rc;
 
 /// Refusals in one poll before a task must yield, and such polls before it is dropped (G8).
-pub(crate) const PATIENCE: u8 = 64;
+pub(crate) const MAX_REFUSALS: u8 = 64;
 
 /// What becomes of a cancelled future that is still pending.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum DropDecision {
     /// It waits for something of ours that will end.
     Keep,
     /// It waits only for futures from elsewhere.
@@ -55,28 +55,28 @@ pub(super) struct EndState {
 impl Tree {
     /// Judges a cancelled node whose future returned `Pending` (G8). `swallowing` says that it was
     /// made to yield, and `inner` that a cancelled scope or task inside it has yet to end.
-    pub(crate) fn judge(&self, node: NodeId, swallowing: bool, inner: bool) -> Verdict {
+    pub(crate) fn decide_drop(&self, node: NodePtr, swallowing: bool, inner: bool) -> DropDecision {
         if swallowing {
-            node.strike();
-            return Verdict::Keep;
+            node.count_extra_poll();
+            return DropDecision::Keep;
         }
         if inner || node.busy.get() > 0 {
-            return Verdict::Keep;
+            return DropDecision::Keep;
         }
-        if node.has_children() && node.has_patience() {
+        if node.has_children() && node.has_polls_left() {
             // A wait of ours was woken and not polled, as when a combinator yields half-way.
-            node.strike();
+            node.count_extra_poll();
             self.wake(node);
-            return Verdict::Keep;
+            return DropDecision::Keep;
         }
         self.count(node, Count::ForcedDrop);
-        node.tell();
-        if node.is_ignoring() { Verdict::DropAndReport } else { Verdict::Drop }
+        node.interrupt();
+        if node.is_ignoring() { DropDecision::DropAndReport } else { DropDecision::Drop }
     }
 
     /// Whether a cancelled node may open another shield. One after another would ignore the
     /// cancellation for ever, so they are granted for as long as the longest grace period named.
-    pub(crate) fn grant_shield(&self, node: NodeId, grace: Nanos) -> bool {
+    pub(crate) fn grant_shield(&self, node: NodePtr, grace: Nanos) -> bool {
         let now = self.clock.now();
         let is_granted = node.add_end_state(|state| {
             state.longest_grace = state.longest_grace.max(grace);
@@ -84,13 +84,13 @@ impl Tree {
         });
         if is_granted {
             // Time bounds it now, however many waits were refused on the way.
-            node.strikes.set(0);
+            node.extra_polls.set(0);
         }
         is_granted
     }
 
     /// Leaves cleanup that could not run with the nearest scope at or above `node`, if there is one.
-    pub(crate) fn leave_skipped(&self, node: NodeId, name: &'static str) {
+    pub(crate) fn leave_skipped(&self, node: NodePtr, name: &'static str) {
         if let Some(scope) = node.ancestry().find(|node| node.kind.get() == Kind::Scope) {
             scope.add_end_state(|state| state.skipped.push(name));
             self.wake(scope);
@@ -98,19 +98,19 @@ impl Tree {
     }
 }
 
-impl NodeId {
+impl NodePtr {
     /// Fails if the node is cancelled, which then counts as a wait cut short.
     #[inline(always)]
     pub(crate) fn check(self) -> Result<(), Cancelled> {
-        if self.is_cancelled() { Err(self.tell()) } else { Ok(()) }
+        if self.is_cancelled() { Err(self.interrupt()) } else { Ok(()) }
     }
 
     /// Records that the node's cancellation cut something short, in every node that the same
     /// cancellation reached on the way up (G6).
     #[cold]
-    pub(crate) fn tell(self) -> Cancelled {
+    pub(crate) fn interrupt(self) -> Cancelled {
         let cause = self.cause().expect("only a cancelled node is told");
-        let shares_it = |node: &NodeId| node.cause().is_some_and(|own| Rc::ptr_eq(&own, &cause));
+        let shares_it = |node: &NodePtr| node.cause().is_some_and(|own| Rc::ptr_eq(&own, &cause));
         let mut from_a_child = false;
         for node in self.ancestry().take_while(shares_it) {
             if node.told.get() == Told::No && !from_a_child {
@@ -126,7 +126,7 @@ impl NodeId {
 
     /// Runs `poll`, and says whether the node's cancellation cut something short in it.
     pub(crate) fn watch_for_cut<T>(self, poll: impl FnOnce() -> T) -> (T, bool) {
-        struct Restore(NodeId, bool);
+        struct Restore(NodePtr, bool);
         impl Drop for Restore {
             fn drop(&mut self) {
                 self.0.cut.update(|cut| cut | self.1);
@@ -137,14 +137,14 @@ impl NodeId {
     }
 
     /// Whether `error`, which the node's own code returned, is only the effect of its cancellation.
-    pub(crate) fn is_echo<E>(self, error: &E) -> bool {
-        self.was_told()
-            || self.is_blamed() && self.cancelled().is_some_and(|own| is_only(error, own))
+    pub(crate) fn is_effect_of_cancel<E>(self, error: &E) -> bool {
+        self.saw_cancel()
+            || self.has_inner_failure() && self.cancelled().is_some_and(|own| is_only(error, own))
     }
 
     /// Records that a scope or a shield has returned a failure to the node's own code (G7).
     /// `reports` may run user code, and is used only if the node could drop that failure.
-    pub(crate) fn blame(self, reports: impl IntoIterator<Item = HeldReport>) {
+    pub(crate) fn mark_inner_failure(self, reports: impl IntoIterator<Item = HeldReport>) {
         if !self.is_cancelled() {
             return;
         }
@@ -205,12 +205,12 @@ impl NodeId {
     }
 
     /// Whether a cancelled node may be polled again though nothing inside it is ending.
-    pub(crate) fn has_patience(self) -> bool {
-        self.strikes.get() < PATIENCE - 1
+    pub(crate) fn has_polls_left(self) -> bool {
+        self.extra_polls.get() < MAX_REFUSALS - 1
     }
 
-    fn strike(self) {
-        self.strikes.update(|strikes| strikes.saturating_add(1));
+    fn count_extra_poll(self) {
+        self.extra_polls.update(|extra_polls| extra_polls.saturating_add(1));
     }
 
     #[inline(always)]

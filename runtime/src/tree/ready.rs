@@ -1,17 +1,17 @@
 //! Waking: marking the way from a node up to the root, so that a pass costs what is ready.
 
-use super::{Deferred, Kind, NodeId, NodeRef, Run, Tree};
+use super::{Deferred, Kind, NodeId, NodePtr, Run, Tree};
 use std::task::Waker;
 
 /// Whom a node wakes: the waker that its future was last polled with.
 pub(crate) enum Notify {
     /// One of this core's own wakers, or nobody if the node has ended.
-    Node(NodeRef),
+    Node(NodeId),
     Foreign(Waker),
 }
 
 impl Notify {
-    pub(crate) const NOBODY: Notify = Notify::Node(NodeRef(0));
+    pub(crate) const NOBODY: Notify = Notify::Node(NodeId(0));
 }
 
 /// A [`Notify`] in one word: a reference, or the inverted key of a waker in [`Tree::foreign`].
@@ -29,9 +29,9 @@ impl Target {
 
 impl Tree {
     #[inline(always)]
-    pub(crate) fn set_notify(&self, node: NodeId, notify: Notify) {
+    pub(crate) fn set_notify(&self, node: NodePtr, notify: Notify) {
         let target = match notify {
-            Notify::Node(reference) => Target(reference.0),
+            Notify::Node(id) => Target(id.0),
             Notify::Foreign(waker) => self.keep_foreign(waker),
         };
         if let Some(key) = node.target.replace(target).foreign() {
@@ -51,15 +51,15 @@ impl Tree {
 
     /// Wakes a node that may have ended.
     #[inline(always)]
-    pub(crate) fn wake_ref(&self, reference: NodeRef) {
-        if let Some(node) = self.resolve(reference) {
+    pub(crate) fn wake_id(&self, id: NodeId) {
+        if let Some(node) = self.resolve(id) {
             self.wake(node);
         }
     }
 
     /// Gets a node's future polled.
     #[inline(always)]
-    pub(crate) fn wake(&self, node: NodeId) {
+    pub(crate) fn wake(&self, node: NodePtr) {
         if let Some(waiter) = self.mark_ready(node) {
             self.call_wakers(waiter);
         }
@@ -67,17 +67,17 @@ impl Tree {
 
     /// Marks one node, and returns the node whose waker must be called for it, if any.
     #[inline(always)]
-    fn mark_ready(&self, node: NodeId) -> Option<NodeId> {
+    fn mark_ready(&self, node: NodePtr) -> Option<NodePtr> {
         let (kind, run) = (node.kind.get(), node.run.get());
         if kind == Kind::Task {
             if run == Run::Idle {
-                return self.enqueue(node).stir();
+                return self.enqueue(node).mark_due();
             }
             node.wake_if_polling();
             None
         } else if matches!(kind, Kind::Scope | Kind::Root) {
             node.woken.set(true);
-            node.stir()
+            node.mark_due()
         } else {
             Some(node)
         }
@@ -85,20 +85,20 @@ impl Tree {
 
     /// Uses up a node's waker, and so on upwards for as long as the wakers are ours.
     #[inline(never)]
-    fn call_wakers(&self, node: NodeId) {
+    fn call_wakers(&self, node: NodePtr) {
         let mut next = Some(node);
         while let Some(node) = next {
             let target = node.target.replace(Target::NOBODY);
             if let Some(key) = target.foreign() {
                 return self.release_foreign(key, Deferred::Wake);
             }
-            next = self.resolve(NodeRef(target.0)).and_then(|woken| self.mark_ready(woken));
+            next = self.resolve(NodeId(target.0)).and_then(|woken| self.mark_ready(woken));
         }
     }
 
     /// Puts a task in its scope's ready list, and returns the scope.
     #[inline(always)]
-    fn enqueue(&self, task: NodeId) -> NodeId {
+    fn enqueue(&self, task: NodePtr) -> NodePtr {
         let scope = task.parent.get().expect("a task has a scope");
         debug_assert_eq!((task.kind.get(), task.run.get()), (Kind::Task, Run::Idle), "rule 2");
         task.run.set(Run::Ready);
@@ -121,15 +121,15 @@ impl Tree {
 
     /// Schedules a new task.
     #[inline(always)]
-    pub(crate) fn start_task(&self, task: NodeId) {
-        if let Some(scope) = self.enqueue(task).stir() {
+    pub(crate) fn start_task(&self, task: NodePtr) {
+        if let Some(scope) = self.enqueue(task).mark_due() {
             self.call_wakers(scope);
         }
     }
 
     /// A task is pending. If it was woken meanwhile, it runs in the next pass.
     #[inline(always)]
-    pub(crate) fn park_task(&self, task: NodeId) {
+    pub(crate) fn park_task(&self, task: NodePtr) {
         if task.run.replace(Run::Idle) == Run::Rewoken {
             self.enqueue(task);
         }
@@ -137,20 +137,20 @@ impl Tree {
 
     /// A scope is pending. If anything in it is ready, it is woken at once.
     #[inline(always)]
-    pub(crate) fn park_scope(&self, scope: NodeId, notify: Notify) {
+    pub(crate) fn park_scope(&self, scope: NodePtr, notify: Notify) {
         if !scope.woken.get() && scope.ready.get().is_none() {
             scope.run.set(Run::Idle);
             return self.set_notify(scope, notify);
         }
         scope.run.set(Run::Ready);
         match notify {
-            Notify::Node(waiter) => self.wake_ref(waiter),
+            Notify::Node(waiter) => self.wake_id(waiter),
             Notify::Foreign(waker) => self.defer(Deferred::Wake(waker)),
         }
     }
 }
 
-impl NodeId {
+impl NodePtr {
     /// Has a task that is being polled run again. Returns whether it is one.
     #[inline(always)]
     pub(crate) fn wake_if_polling(self) -> bool {
@@ -164,7 +164,7 @@ impl NodeId {
     /// Returns a scope if it must call its waker, which it does once between polls. During one, it
     /// looks for itself at the end.
     #[inline(always)]
-    fn stir(self) -> Option<NodeId> {
+    fn mark_due(self) -> Option<NodePtr> {
         (self.run.get() == Run::Idle).then(|| {
             self.run.set(Run::Ready);
             self
@@ -173,13 +173,13 @@ impl NodeId {
 
     /// Takes a scope's ready list for one pass, and returns its first task.
     #[inline(always)]
-    pub(crate) fn begin_pass(self) -> Option<NodeId> {
+    pub(crate) fn begin_pass(self) -> Option<NodePtr> {
         self.ready.take()?.ready.take()
     }
 
     /// Marks a task of the pass as being polled, and returns the one after it.
     #[inline(always)]
-    pub(crate) fn begin_task(self) -> Option<NodeId> {
+    pub(crate) fn begin_task(self) -> Option<NodePtr> {
         debug_assert_eq!(self.run.get(), Run::Ready, "rule 2");
         self.run.set(Run::Polling);
         self.ready.get()

@@ -1,9 +1,9 @@
 //! What the tree remembers for observers. Counts are kept always, but only on paths that are rare.
 
-use super::{Kind, NodeId, Tree, Work};
+use super::{Kind, NodePtr, Tree, Work};
 use crate::driver::Tick;
 use crate::error::Reason;
-use crate::ids::{TaskId, TraceContext, TraceId};
+use crate::tree::{TaskId, TraceContext, TraceId};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -24,10 +24,10 @@ pub(crate) enum Count {
 /// must not call user code.
 pub(crate) trait Probe {
     /// A node is about to be removed.
-    fn ended(&self, tree: &Tree, node: NodeId, now: Tick);
+    fn ended(&self, tree: &Tree, node: NodePtr, now: Tick);
 
     /// A task that was queued under a limit starts.
-    fn promoted(&self, task: NodeId, now: Tick);
+    fn promoted(&self, task: NodePtr, now: Tick);
 
     /// A scope ended in an error that holds this many failures.
     fn failed(&self, scope: &'static str, failures: usize);
@@ -51,12 +51,12 @@ impl Tree {
     }
 
     /// Counts an event under the name of the scope at or around `node`.
-    pub(crate) fn count(&self, node: NodeId, what: Count) {
+    pub(crate) fn count(&self, node: NodePtr, what: Count) {
         *self.record.counts.borrow_mut().entry((node.scope_name(), what)).or_default() += 1;
     }
 
     /// Counts a scope that ends in an error.
-    pub(crate) fn count_error(&self, scope: NodeId, first_cause: &'static str, failures: usize) {
+    pub(crate) fn count_error(&self, scope: NodePtr, first_cause: &'static str, failures: usize) {
         self.count(scope, Count::Error(first_cause));
         if let Some(probe) = &*self.record.probe.borrow() {
             probe.failed(scope.name.get(), failures);
@@ -64,7 +64,7 @@ impl Tree {
     }
 
     /// Lets a queued task run.
-    pub(crate) fn promote(&self, task: NodeId) {
+    pub(crate) fn promote(&self, task: NodePtr) {
         if let Some(probe) = &*self.record.probe.borrow() {
             probe.promoted(task, self.clock.now());
         }
@@ -82,7 +82,7 @@ impl Tree {
         self.clock.now()
     }
 
-    pub(super) fn record_end(&self, node: NodeId) {
+    pub(super) fn record_end(&self, node: NodePtr) {
         if let Some(probe) = &*self.record.probe.borrow() {
             probe.ended(self, node, self.clock.now());
         }
@@ -94,18 +94,18 @@ impl Tree {
         }
     }
 
-    pub(crate) fn task_id(&self, node: NodeId) -> TaskId {
-        TaskId(self.core_bits | node.reference().0)
+    pub(crate) fn task_id(&self, node: NodePtr) -> TaskId {
+        TaskId(self.core_bits | node.id().0)
     }
 
     /// The node's parent, which may be on another core. The root is nobody's.
-    pub(crate) fn parent_id(&self, node: NodeId) -> Option<TaskId> {
+    pub(crate) fn parent_id(&self, node: NodePtr) -> Option<TaskId> {
         let local = || node.parent.get().filter(|&parent| parent != self.root);
         node.remote_parent().or_else(|| local().map(|parent| self.task_id(parent)))
     }
 
     /// The nearest scope or task at or above `node`, which passes over timeouts.
-    pub(crate) fn scope_or_task(&self, node: NodeId) -> Option<TaskId> {
+    pub(crate) fn scope_or_task(&self, node: NodePtr) -> Option<TaskId> {
         let found =
             node.ancestry().find(|node| matches!(node.kind.get(), Kind::Scope | Kind::Task));
         found.map(|node| self.task_id(node))
@@ -113,12 +113,12 @@ impl Tree {
 
     /// The nearest ancestor that has a span, on any core.
     #[cfg(feature = "tracing")]
-    pub(crate) fn spanned_parent(&self, node: NodeId) -> Option<TaskId> {
+    pub(crate) fn spanned_parent(&self, node: NodePtr) -> Option<TaskId> {
         node.remote_parent().or_else(|| self.scope_or_task(node.parent.get()?))
     }
 }
 
-impl NodeId {
+impl NodePtr {
     /// The name of the nearest scope, timeout or shield at or above the node.
     pub(crate) fn scope_name(self) -> &'static str {
         let is_scope = |kind: Kind| kind != Kind::Task && !kind.is_leaf();

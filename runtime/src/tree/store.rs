@@ -12,9 +12,9 @@ use std::ptr::NonNull;
 /// A node that its holder knows to be alive. Whoever keeps one also keeps the node's core: it is a
 /// part of the core, or lies beside an `Rc<Core>` or a borrow of one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct NodeId(NonNull<Node>);
+pub(crate) struct NodePtr(NonNull<Node>);
 
-impl Deref for NodeId {
+impl Deref for NodePtr {
     type Target = Node;
 
     #[inline(always)]
@@ -25,29 +25,29 @@ impl Deref for NodeId {
     }
 }
 
-impl fmt::Debug for NodeId {
+impl fmt::Debug for NodePtr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.reference().fmt(f)
+        self.id().fmt(f)
     }
 }
 
 /// A node that may have ended: a slot and its generation, in the low 52 bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct NodeRef(pub(crate) u64);
+pub(crate) struct NodeId(pub(crate) u64);
 
-impl NodeRef {
+impl NodeId {
     const SLOT_BITS: u32 = 26;
-    pub(crate) const BITS: u32 = 2 * NodeRef::SLOT_BITS;
+    pub(crate) const BITS: u32 = 2 * NodeId::SLOT_BITS;
 
     #[inline(always)]
     pub(crate) fn slot(self) -> u32 {
-        self.0 as u32 % (1 << NodeRef::SLOT_BITS)
+        self.0 as u32 % (1 << NodeId::SLOT_BITS)
     }
 
     /// The same slot's next node.
     #[inline(always)]
-    pub(super) fn successor(self) -> NodeRef {
-        NodeRef((self.0 + (1 << NodeRef::SLOT_BITS)) % (1 << NodeRef::BITS))
+    pub(super) fn successor(self) -> NodeId {
+        NodeId((self.0 + (1 << NodeId::SLOT_BITS)) % (1 << NodeId::BITS))
     }
 }
 
@@ -59,15 +59,15 @@ pub(super) struct Store(RefCell<Vec<NonNull<[Node; PAGE]>>>);
 impl Store {
     /// The node in a slot, which may be free.
     #[inline(always)]
-    pub(super) fn get(&self, slot: u32) -> Option<NodeId> {
+    pub(super) fn get(&self, slot: u32) -> Option<NodePtr> {
         // SAFETY: the reference ends with this statement, which calls nothing that borrows the cell.
         let page = *unsafe { self.0.try_borrow_unguarded() }.ok()?.get(slot as usize / PAGE)?;
         // SAFETY: the remainder is inside the page.
-        Some(NodeId(unsafe { page.cast::<Node>().add(slot as usize % PAGE) }))
+        Some(NodePtr(unsafe { page.cast::<Node>().add(slot as usize % PAGE) }))
     }
 
     /// Every slot from `first` on.
-    pub(super) fn slots(&self, first: u32) -> impl DoubleEndedIterator<Item = NodeId> {
+    pub(super) fn slots(&self, first: u32) -> impl DoubleEndedIterator<Item = NodePtr> {
         (first..self.len()).filter_map(|slot| self.get(slot))
     }
 
@@ -76,14 +76,14 @@ impl Store {
     }
 
     /// Adds a page of free nodes, and returns them.
-    pub(super) fn grow(&self) -> impl DoubleEndedIterator<Item = NodeId> {
+    pub(super) fn grow(&self) -> impl DoubleEndedIterator<Item = NodePtr> {
         let first = self.len();
         assert!(
-            first < 1 << NodeRef::SLOT_BITS,
+            first < 1 << NodeId::SLOT_BITS,
             "one core holds at most 67 million tasks, scopes and waits"
         );
         // Not as an array, which would pass through the stack, however deep that is by now.
-        let nodes = (first..).take(PAGE).map(|slot| Node::free(NodeRef(slot.into())));
+        let nodes = (first..).take(PAGE).map(|slot| Node::free(NodeId(slot.into())));
         let page = Box::<[Node; PAGE]>::try_from(nodes.collect::<Box<[_]>>());
         let page = NonNull::from(Box::leak(page.ok().expect("there are that many")));
         self.0.borrow_mut().push(page);
@@ -94,7 +94,7 @@ impl Store {
 impl Drop for Store {
     fn drop(&mut self) {
         for page in self.0.take() {
-            // SAFETY: `grow` leaked this box, and the core is going, so nobody holds a `NodeId`.
+            // SAFETY: `grow` leaked this box, and the core is going, so nobody holds a `NodePtr`.
             drop(unsafe { Box::from_raw(page.as_ptr()) });
         }
     }

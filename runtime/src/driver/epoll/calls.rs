@@ -2,7 +2,7 @@
 
 use super::readiness::Direction::{self, Read, Write};
 use super::readiness::{Place, Readiness};
-use crate::driver::{Handle, Payload, Request};
+use crate::driver::{Payload, Request, SharedFd};
 use crate::memory::{Arena, Chunk};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -26,7 +26,7 @@ pub(super) fn attempt(request: &mut Request, readiness: &Readiness, arena: &Rc<A
         Request::Accept { socket, peer } => when_ready(readiness, socket, Read, || {
             let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
             let (stream, address) = SockRef::from(&socket.fd()?).accept4(flags)?;
-            peer.accepted = Some((Handle::new(stream.into()), address));
+            peer.accepted = Some((SharedFd::new(stream.into()), address));
             Ok(Outcome::Ended(0))
         }),
         // Connecting again tells how the first call has fared.
@@ -84,7 +84,7 @@ pub(super) fn attempt(request: &mut Request, readiness: &Readiness, arena: &Rc<A
 #[inline]
 fn when_ready(
     readiness: &Readiness,
-    handle: &Handle,
+    handle: &SharedFd,
     direction: Direction,
     call: impl FnOnce() -> io::Result<Outcome>,
 ) -> Outcome {

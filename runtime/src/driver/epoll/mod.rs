@@ -4,7 +4,7 @@
 mod calls;
 mod readiness;
 
-pub(super) use readiness::Watch;
+pub(super) use readiness::Registration;
 
 use super::table::Table;
 use super::{Backend, OpId};

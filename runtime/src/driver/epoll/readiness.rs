@@ -3,8 +3,8 @@
 //! A descriptor is registered once, edge-triggered, when a call on it first blocks. From then on
 //! a direction counts as ready from an event until a call finds that it is not.
 
-use crate::driver::{Handle, OpId};
-use crate::fork::Process;
+use crate::driver::{OpId, SharedFd};
+use crate::util::Process;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
@@ -61,17 +61,17 @@ struct Registry {
     process: Process,
 }
 
-/// A descriptor's registration, which its [`Handle`] drops before closing it or giving it away.
+/// A descriptor's registration, which its [`SharedFd`] drops before closing it or giving it away.
 ///
 /// Closing is not enough: epoll watches the open file, which lives on in any duplicate.
-pub(crate) struct Watch {
+pub(crate) struct Registration {
     registry: Weak<Registry>,
     source: u32,
     /// `None` once the kernel no longer watches it.
     fd: Option<RawFd>,
 }
 
-impl Watch {
+impl Registration {
     /// Takes the descriptor out of epoll. Requests that wait for it stay, until they are cancelled.
     pub(in crate::driver) fn stop(&mut self) {
         // The child of a fork shares the epoll instance, and would remove its parent's descriptor.
@@ -84,7 +84,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.stop();
         if let Some(registry) = self.registry.upgrade() {
@@ -114,9 +114,9 @@ impl Readiness {
     }
 
     #[inline]
-    fn source(&self, handle: &Handle) -> Option<u32> {
-        let watch = handle.watch.borrow();
-        let ours = |watch: &&Watch| watch.registry.as_ptr() == Rc::as_ptr(&self.registry);
+    fn source(&self, handle: &SharedFd) -> Option<u32> {
+        let watch = handle.registration.borrow();
+        let ours = |watch: &&Registration| watch.registry.as_ptr() == Rc::as_ptr(&self.registry);
         watch.as_ref().filter(ours).map(|watch| watch.source)
     }
 
@@ -128,13 +128,13 @@ impl Readiness {
 
     /// Where to wait, if a call is known to block.
     #[inline]
-    pub(super) fn blocked(&self, handle: &Handle, direction: Direction) -> Option<Place> {
+    pub(super) fn blocked(&self, handle: &SharedFd, direction: Direction) -> Option<Place> {
         let place = Place { source: self.source(handle)?, direction };
         self.side(place, |side| side.blocked).then_some(place)
     }
 
     /// Notes that a call would have blocked, and says where to wait.
-    pub(super) fn block(&self, handle: &Handle, direction: Direction) -> Result<Place, Errno> {
+    pub(super) fn block(&self, handle: &SharedFd, direction: Direction) -> Result<Place, Errno> {
         let source = self.source(handle).map_or_else(|| self.register(handle), Ok)?;
         let place = Place { source, direction };
         self.side(place, |side| side.blocked = true);
@@ -143,7 +143,7 @@ impl Readiness {
 
     /// Notes that a read from a stream did not fill its buffer.
     #[inline]
-    pub(super) fn read_short(&self, handle: &Handle) {
+    pub(super) fn read_short(&self, handle: &SharedFd) {
         if let Some(source) = self.source(handle) {
             let source = &mut self.registry.sources.borrow_mut()[source as usize];
             source.sides[Direction::Read as usize].blocked = source.short_read_drains;
@@ -151,7 +151,7 @@ impl Readiness {
     }
 
     /// The kernel reports what is ready already, so nothing since the blocked call is missed.
-    fn register(&self, handle: &Handle) -> Result<u32, Errno> {
+    fn register(&self, handle: &SharedFd) -> Result<u32, Errno> {
         let fd = handle.fd().map_err(|_| Errno::EBADF)?;
         let is_tcp = matches!(SockRef::from(&fd).protocol(), Ok(Some(Protocol::TCP)));
         let mut sources = self.registry.sources.borrow_mut();
@@ -160,7 +160,11 @@ impl Readiness {
         self.registry.epoll.add(fd, EpollEvent::new(interest, source.into()))?;
         sources.insert(Source { sides: Default::default(), short_read_drains: is_tcp });
         let registry = Rc::downgrade(&self.registry);
-        handle.watch.replace(Some(Watch { registry, source, fd: Some(handle.raw()) }));
+        handle.registration.replace(Some(Registration {
+            registry,
+            source,
+            fd: Some(handle.raw()),
+        }));
         Ok(source)
     }
 

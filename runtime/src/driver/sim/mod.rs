@@ -13,7 +13,7 @@ pub(super) use socket::Socket;
 
 use super::clock::VirtualTime;
 use super::table::Table;
-use super::{Backend, Clock, Config, Driver, Handle, OpId, Request, Tick};
+use super::{Backend, Clock, Config, Dispatcher, OpId, Request, SharedFd, Tick};
 use crate::memory::Arena;
 use agenda::{Agenda, Event};
 use socket2::{Domain, Type};
@@ -54,8 +54,8 @@ struct Simulator {
     overflows: u64,
 }
 
-impl Driver {
-    pub(crate) fn simulated(config: &Config, seed: u64) -> Driver {
+impl Dispatcher {
+    pub(crate) fn simulated(config: &Config, seed: u64) -> Dispatcher {
         let mut random = fastrand::Rng::with_seed(seed);
         let time = Rc::new(VirtualTime::new(random.u64(..)));
         let arena = Arena::new(config.buffer_size, config.buffers);
@@ -70,7 +70,7 @@ impl Driver {
             buffers_left: 0,
             overflows: 0,
         };
-        Driver::with_backend(Box::new(simulator), arena, Clock::new(Some(time)), None)
+        Dispatcher::with_backend(Box::new(simulator), arena, Clock::new(Some(time)), None)
     }
 
     /// Changes the network from now on, if it is simulated.
@@ -144,8 +144,8 @@ impl Backend for Simulator {
         }
     }
 
-    fn socket(&mut self, domain: Domain, kind: Type) -> io::Result<Handle> {
-        Socket::open(&self.network, domain, kind).map(Handle::simulated)
+    fn socket(&mut self, domain: Domain, kind: Type) -> io::Result<SharedFd> {
+        Socket::open(&self.network, domain, kind).map(SharedFd::simulated)
     }
 
     fn overflows(&self) -> u64 {

@@ -3,7 +3,7 @@
 use super::tcp::{Errno, Network, SocketId};
 use super::{Flight, Simulator, Socket};
 use crate::driver::table::Table;
-use crate::driver::{Handle, OpId, Request};
+use crate::driver::{OpId, Request, SharedFd};
 use crate::memory::Chunk;
 
 /// A multishot receive ends after this many bytes, as on io_uring.
@@ -56,12 +56,12 @@ impl Simulator {
         network: &mut Network,
         table: &mut Table,
     ) -> Option<Outcome> {
-        let ours = |handle: &Handle| handle.as_simulated()?.id_in(&self.network);
+        let ours = |handle: &SharedFd| handle.as_simulated()?.id_in(&self.network);
         Some(match table.request(id) {
             Request::Accept { socket, peer } => {
                 let socket = ours(socket)?;
                 let accepted = network.accept(socket).map(|(accepted, address)| {
-                    let handle = Handle::simulated(Socket::new(&self.network, accepted));
+                    let handle = SharedFd::simulated(Socket::new(&self.network, accepted));
                     peer.accepted = Some((handle, address.into()));
                     0
                 });

@@ -1,9 +1,9 @@
 //! `recv`, `read_exact` and `accept`.
 
-use super::receive::{Intake, Receive};
+use super::receive::{Receive, RecvKind};
 use super::{Arrival, Queue, ending};
 use crate::buf::{Buf, Pool};
-use crate::driver::{Handle, Peer, Request};
+use crate::driver::{Peer, Request, SharedFd};
 use crate::io::backoff::Backoff;
 use crate::io::{Address, Socket};
 use crate::memory::Chunk;
@@ -28,7 +28,7 @@ impl Socket {
     #[inline]
     pub(in crate::io) fn take_received<'s>(&self, pool: Pool<'s>) -> Option<Buf<'s>> {
         let mut queue = self.0.inbound.queue.borrow_mut();
-        if queue.bytes == 0 || !pool.share.has_room(1) {
+        if queue.bytes == 0 || !pool.account.has_room(1) {
             return None;
         }
         Next(pool).take(&mut queue).ok()?
@@ -77,7 +77,7 @@ impl Socket {
             drop(queue);
             inbound.others.wake_all();
             if let Some(op) = inbound.op.get() {
-                self.0.core().tree(|tree| tree.wake(op));
+                self.0.core().with_tree(|tree| tree.wake(op));
             }
         }
     }
@@ -85,10 +85,10 @@ impl Socket {
 
 struct Next<'s>(Pool<'s>);
 
-impl<'s> Intake for Next<'s> {
+impl<'s> RecvKind for Next<'s> {
     type Output = Option<Buf<'s>>;
 
-    fn request(&self, socket: Rc<Handle>) -> Request {
+    fn request(&self, socket: Rc<SharedFd>) -> Request {
         Request::Recv { socket, private: None }
     }
 
@@ -110,10 +110,10 @@ impl<'s> Intake for Next<'s> {
 
 struct Exact<'s>(Pool<'s>, usize);
 
-impl<'s> Intake for Exact<'s> {
+impl<'s> RecvKind for Exact<'s> {
     type Output = Buf<'s>;
 
-    fn request(&self, socket: Rc<Handle>) -> Request {
+    fn request(&self, socket: Rc<SharedFd>) -> Request {
         Next(self.0).request(socket)
     }
 
@@ -142,7 +142,7 @@ impl<'s> Intake for Exact<'s> {
         }
         // A copy, because a block that is handed out must not share with what stays behind.
         let mut frame = if len <= pool.buffer_size() {
-            pool.share.take_block()
+            pool.account.take_block()
         } else {
             Chunk::from(Vec::with_capacity(len))
         };
@@ -171,10 +171,10 @@ fn is_of_one_connection(error: &io::Error) -> bool {
 
 struct Accept;
 
-impl Intake for Accept {
+impl RecvKind for Accept {
     type Output = (Socket, Address);
 
-    fn request(&self, socket: Rc<Handle>) -> Request {
+    fn request(&self, socket: Rc<SharedFd>) -> Request {
         Request::Accept { socket, peer: Peer::new() }
     }
 

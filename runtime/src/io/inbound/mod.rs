@@ -6,12 +6,12 @@ pub(super) mod polled;
 mod receive;
 
 use crate::context::Core;
-use crate::driver::{Handle, Request};
+use crate::driver::{Request, SharedFd};
 use crate::error::Cancelled;
 use crate::memory::Chunk;
 use crate::task::cancellable;
-use crate::tree::NodeId;
-use crate::waitlist::WaitList;
+use crate::tree::NodePtr;
+use crate::util::WaitList;
 use socket2::SockAddr;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -19,7 +19,7 @@ use std::io;
 
 enum Arrival {
     Bytes(Chunk),
-    Connection(Box<(Handle, SockAddr)>),
+    Connection(Box<(SharedFd, SockAddr)>),
     /// The peer has finished sending.
     End,
     /// An error number.
@@ -81,7 +81,7 @@ pub(super) struct Inbound {
     /// Its chunks are charged to no pool, so dropping one runs no user code.
     queue: RefCell<Queue>,
     /// The one operation in flight.
-    op: Cell<Option<NodeId>>,
+    op: Cell<Option<NodePtr>>,
     /// Calls that wait while another holds that operation, or while it is stopping.
     others: WaitList,
     /// The error number with which the connection broke.
@@ -128,7 +128,7 @@ impl Inbound {
 
     pub(super) fn stop(&self, core: &Core) {
         if let Some(op) = self.op.get() {
-            core.tree(|tree| tree.stop(op));
+            core.with_tree(|tree| tree.stop(op));
         }
     }
 
@@ -146,7 +146,7 @@ impl Inbound {
     }
 
     /// Empties the queue into its bytes and its connections.
-    pub(super) fn drain(&self) -> (Vec<u8>, Vec<Handle>) {
+    pub(super) fn drain(&self) -> (Vec<u8>, Vec<SharedFd>) {
         let (mut bytes, mut connections) = (Vec::new(), Vec::new());
         for arrival in self.queue.take().arrivals {
             match arrival {

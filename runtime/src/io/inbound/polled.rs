@@ -1,11 +1,11 @@
 //! The receiving half of a [`PollStream`](crate::io::PollStream).
 
 use super::receive::next_event;
+use crate::context::op::Op;
 use crate::driver::Request;
-use crate::io::polled::Detour;
+use crate::io::polled::BoxedWait;
 use crate::io::socket::Shared;
 use crate::memory::Chunk;
-use crate::op::Op;
 use std::io;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -14,7 +14,7 @@ use std::task::{Context, Poll, ready};
 #[derive(Default)]
 pub(in crate::io) struct Reader {
     op: Option<Op>,
-    detour: Detour,
+    boxed_wait: BoxedWait,
 }
 
 impl Reader {
@@ -27,8 +27,8 @@ impl Reader {
     ) -> Poll<io::Result<Option<Chunk>>> {
         let inbound = &socket.inbound;
         while inbound.queue.borrow().arrivals.is_empty() {
-            if self.detour.is_taken() {
-                ready!(self.detour.poll(cx))?;
+            if self.boxed_wait.is_taken() {
+                ready!(self.boxed_wait.poll(cx))?;
             } else if let Some(op) = &self.op {
                 ready!(op.poll_end(cx));
                 let checked = op.check();
@@ -39,7 +39,7 @@ impl Reader {
                     Ok(op) => self.op = Some(op),
                     Err(other) => {
                         let socket = socket.clone();
-                        self.detour.take(async move { next_event(&socket, other).await });
+                        self.boxed_wait.take(async move { next_event(&socket, other).await });
                     }
                 }
             }

@@ -6,24 +6,24 @@
 
 use super::Queue;
 use crate::buf::Pool;
-use crate::driver::{Handle, Request};
+use crate::context::op::Op;
+use crate::driver::{Request, SharedFd};
 use crate::error::Cancelled;
 use crate::io::socket::Shared;
-use crate::memory::Share;
-use crate::op::Op;
+use crate::memory::PoolAccount;
 use crate::task::cancellable;
-use crate::tree::{NodeId, Notify};
+use crate::tree::{NodePtr, Notify};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::{io, mem};
 
 /// What one kind of call wants from the queue.
-pub(super) trait Intake: Unpin {
+pub(super) trait RecvKind: Unpin {
     type Output;
 
     /// The operation that brings more.
-    fn request(&self, socket: Rc<Handle>) -> Request;
+    fn request(&self, socket: Rc<SharedFd>) -> Request;
 
     /// The pool that the output is charged to.
     fn pool(&self) -> Option<Pool<'_>>;
@@ -46,34 +46,34 @@ enum Waiting<'a> {
 
 impl<'a> Waiting<'a> {
     #[cold]
-    fn for_room(socket: &Shared, share: Rc<Share>) -> Self {
+    fn for_room(socket: &Shared, account: Rc<PoolAccount>) -> Self {
         // A receive that stands by would go on reading for a full pool, and outlast this call if
         // it were cancelled. Taking hold of it and letting go stops it, under the caller's node.
         drop(socket.inbound.op.get().and_then(|op| Op::resume(socket.core(), op, Notify::NOBODY)));
-        Waiting::Otherwise(Box::pin(async move { cancellable("pool", share.room(1)).await }))
+        Waiting::Otherwise(Box::pin(async move { cancellable("pool", account.room(1)).await }))
     }
 
     #[cold]
-    fn behind(socket: &'a Shared, op: NodeId) -> Self {
+    fn behind(socket: &'a Shared, op: NodePtr) -> Self {
         Waiting::Otherwise(Box::pin(next_event(socket, op)))
     }
 }
 
 pub(super) struct Receive<'a, I> {
     socket: &'a Rc<Shared>,
-    intake: I,
+    kind: I,
     waiting: Waiting<'a>,
 }
 
-impl<'a, I: Intake> Receive<'a, I> {
+impl<'a, I: RecvKind> Receive<'a, I> {
     #[inline]
-    pub(super) fn new(socket: &'a Rc<Shared>, intake: I) -> Self {
-        Receive { socket, intake, waiting: Waiting::No }
+    pub(super) fn new(socket: &'a Rc<Shared>, kind: I) -> Self {
+        Receive { socket, kind, waiting: Waiting::No }
     }
 
     #[inline]
     fn is_ready(&self) -> bool {
-        self.intake.is_ready(&self.socket.inbound.queue.borrow())
+        self.kind.is_ready(&self.socket.inbound.queue.borrow())
     }
 
     /// Sees the present wait out.
@@ -90,7 +90,7 @@ impl<'a, I: Intake> Receive<'a, I> {
             Waiting::Otherwise(wait) => ready!(wait.as_mut().poll(cx))?,
         }
         if let (Waiting::ForKernel(op), Some(pool)) =
-            (mem::replace(&mut self.waiting, Waiting::No), self.intake.pool())
+            (mem::replace(&mut self.waiting, Waiting::No), self.kind.pool())
         {
             op.leave_standing(pool.owner);
             self.socket.inbound.others.wake_all();
@@ -101,9 +101,9 @@ impl<'a, I: Intake> Receive<'a, I> {
     /// Begins the next wait: for the pool if that is full, else for the kernel.
     #[inline(always)]
     fn begin_wait(&mut self, cx: &Context<'_>) {
-        self.waiting = match self.intake.pool().filter(|pool| !pool.share.has_room(1)) {
-            Some(full) => Waiting::for_room(self.socket, full.share.clone()),
-            None => match self.socket.hold_inbound(cx, |socket| self.intake.request(socket)) {
+        self.waiting = match self.kind.pool().filter(|pool| !pool.account.has_room(1)) {
+            Some(full) => Waiting::for_room(self.socket, full.account.clone()),
+            None => match self.socket.hold_inbound(cx, |socket| self.kind.request(socket)) {
                 Ok(op) => Waiting::ForKernel(op),
                 Err(other) => Waiting::behind(self.socket, other),
             },
@@ -115,7 +115,7 @@ impl<'a, I: Intake> Receive<'a, I> {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
         loop {
             ready!(self.poll_wait(cx))?;
-            if self.is_ready() && self.intake.pool().is_none_or(|pool| pool.share.has_room(1)) {
+            if self.is_ready() && self.kind.pool().is_none_or(|pool| pool.account.has_room(1)) {
                 return Poll::Ready(Ok(()));
             }
             self.socket.core().check()?;
@@ -134,8 +134,8 @@ impl Shared {
     pub(super) fn hold_inbound(
         self: &Rc<Self>,
         cx: &Context<'_>,
-        request: impl FnOnce(Rc<Handle>) -> Request,
-    ) -> Result<Op, NodeId> {
+        request: impl FnOnce(Rc<SharedFd>) -> Request,
+    ) -> Result<Op, NodePtr> {
         let (core, inbound) = (self.core(), &self.inbound);
         // First, because it may run user code.
         let notify = core.notify(cx.waker());
@@ -155,7 +155,7 @@ impl Shared {
 }
 
 /// Waits until the queue has changed, or the operation `op` has ended or can be taken hold of.
-pub(super) async fn next_event(socket: &Shared, op: NodeId) -> Result<(), Cancelled> {
+pub(super) async fn next_event(socket: &Shared, op: NodePtr) -> Result<(), Cancelled> {
     let inbound = &socket.inbound;
     let bytes = inbound.queue.borrow().bytes;
     let changed = || {
@@ -164,7 +164,7 @@ pub(super) async fn next_event(socket: &Shared, op: NodeId) -> Result<(), Cancel
     cancellable("recv", inbound.others.until(|_| changed())).await
 }
 
-impl<I: Intake> Future for Receive<'_, I> {
+impl<I: RecvKind> Future for Receive<'_, I> {
     type Output = io::Result<I::Output>;
 
     #[inline]
@@ -177,7 +177,7 @@ impl<I: Intake> Future for Receive<'_, I> {
             return Poll::Ready(Err(cancelled.into()));
         }
         this.waiting = Waiting::Answered;
-        Poll::Ready(this.intake.take(&mut this.socket.inbound.queue.borrow_mut()))
+        Poll::Ready(this.kind.take(&mut this.socket.inbound.queue.borrow_mut()))
     }
 }
 

@@ -67,7 +67,7 @@ impl Network {
         parked.push(op);
     }
 
-    fn stir(&mut self, id: SocketId) {
+    fn mark_due(&mut self, id: SocketId) {
         let parked = self.sockets.get_mut(&id).map(|endpoint| mem::take(&mut endpoint.parked));
         parked.into_iter().flatten().for_each(|op| self.agenda.attempt_after(Duration::ZERO, op));
     }
@@ -157,7 +157,7 @@ impl Network {
         if let Role::Listener { queue, .. } = &mut self.endpoint(listener).role {
             queue.push_back((server, from));
         }
-        self.stir(listener);
+        self.mark_due(listener);
         Ok(None)
     }
 
@@ -166,12 +166,12 @@ impl Network {
             return Err(libc::EINVAL);
         };
         let accepted = queue.pop_front().ok_or(libc::EAGAIN)?;
-        self.stir(id);
+        self.mark_due(id);
         Ok(accepted)
     }
 
     pub(super) fn close(&mut self, id: SocketId) {
-        self.stir(id);
+        self.mark_due(id);
         self.hang_up(id);
         let endpoint = self.sockets.remove(&id).expect("a socket closes once");
         if let Some(bound) = self.ports.get_mut(&endpoint.local.port()) {

@@ -99,7 +99,7 @@ impl Network {
             Some(Segment::Reset) => stream.reset(),
             None => {}
         }
-        self.stir(id);
+        self.mark_due(id);
     }
 
     pub(in crate::driver::sim) fn has_bytes(&mut self, id: SocketId) -> bool {
@@ -126,7 +126,7 @@ impl Network {
         stream.bytes.drain(..count);
         stream.arrived -= count;
         let peer = stream.peer;
-        self.stir(peer);
+        self.mark_due(peer);
     }
 
     /// Takes some of `parts`, which are not all empty, and returns how many bytes that was.
@@ -173,7 +173,7 @@ impl Network {
             let peer = stream.peer;
             self.transmit(peer, Segment::Fin);
         }
-        self.stir(id);
+        self.mark_due(id);
         Ok(())
     }
 
@@ -182,7 +182,7 @@ impl Network {
         if let Some(stream) = self.stream(id).ok().filter(|stream| !stream.was_reset) {
             stream.reset();
             let peer = stream.peer;
-            self.stir(id);
+            self.mark_due(id);
             self.transmit(peer, Segment::Reset);
         }
     }

@@ -1,6 +1,6 @@
 //! Descriptors, and the set-up calls that never wait.
 
-use super::epoll::Watch;
+use super::epoll::Registration;
 use socket2::{Domain, SockAddr, SockRef, Type};
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -9,9 +9,9 @@ use std::os::fd::{BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 /// An open descriptor. Requests share it, so it closes only after the last has ended (rule 3).
-pub(crate) struct Handle {
+pub(crate) struct SharedFd {
     /// Declared first, so that it goes while the descriptor is open.
-    pub(super) watch: RefCell<Option<Watch>>,
+    pub(super) registration: RefCell<Option<Registration>>,
     descriptor: Descriptor,
     /// Bytes that the kernel has taken from sends.
     pub(crate) sent: Cell<u64>,
@@ -56,8 +56,8 @@ impl Drop for Fd {
 
 /// Makes a call that the kernel's sockets and the simulator's both have.
 macro_rules! on_socket {
-    ($handle:ident.$call:ident($($argument:ident)?)) => {
-        match &$handle.descriptor {
+    ($fd:ident.$call:ident($($argument:ident)?)) => {
+        match &$fd.descriptor {
             Descriptor::Real(fd) => SockRef::from(&fd.get()?).$call($($argument)?),
             #[cfg(feature = "sim")]
             Descriptor::Simulated(socket) => socket.$call($($argument)?),
@@ -65,23 +65,28 @@ macro_rules! on_socket {
     };
 }
 
-impl Handle {
+impl SharedFd {
     /// Takes over a descriptor, which must be non-blocking unless it is a regular file.
-    pub(crate) fn new(fd: OwnedFd) -> Handle {
-        Handle::of(Descriptor::Real(Fd(Cell::new(fd.into_raw_fd()))))
+    pub(crate) fn new(fd: OwnedFd) -> SharedFd {
+        SharedFd::of(Descriptor::Real(Fd(Cell::new(fd.into_raw_fd()))))
     }
 
     /// Like [`new`](Self::new), for a descriptor whose only requests will be waits for readiness.
-    pub(crate) fn only_polled(fd: OwnedFd) -> Handle {
-        Handle { is_only_polled: true, ..Handle::new(fd) }
+    pub(crate) fn only_polled(fd: OwnedFd) -> SharedFd {
+        SharedFd { is_only_polled: true, ..SharedFd::new(fd) }
     }
 
-    fn of(descriptor: Descriptor) -> Handle {
-        Handle { watch: RefCell::new(None), descriptor, sent: Cell::new(0), is_only_polled: false }
+    fn of(descriptor: Descriptor) -> SharedFd {
+        SharedFd {
+            registration: RefCell::new(None),
+            descriptor,
+            sent: Cell::new(0),
+            is_only_polled: false,
+        }
     }
 
-    pub(crate) fn socket(domain: Domain, kind: Type) -> io::Result<Handle> {
-        Ok(Handle::new(socket2::Socket::new(domain, kind.nonblocking(), None)?.into()))
+    pub(crate) fn socket(domain: Domain, kind: Type) -> io::Result<SharedFd> {
+        Ok(SharedFd::new(socket2::Socket::new(domain, kind.nonblocking(), None)?.into()))
     }
 
     /// The real descriptor. A simulated socket has none.
@@ -116,7 +121,7 @@ impl Handle {
     /// Nothing from [`fd`](Self::fd) may still be in use, and every request that has the handle
     /// must be one that [waits in epoll](super::Request::waits_in_epoll).
     pub(crate) unsafe fn release(&self) -> Option<OwnedFd> {
-        self.watch.borrow_mut().iter_mut().for_each(Watch::stop);
+        self.registration.borrow_mut().iter_mut().for_each(Registration::stop);
         match &self.descriptor {
             // SAFETY: the caller's promise.
             Descriptor::Real(fd) => unsafe { fd.take() },
@@ -166,9 +171,9 @@ impl Handle {
 }
 
 #[cfg(feature = "sim")]
-impl Handle {
-    pub(super) fn simulated(socket: super::sim::Socket) -> Handle {
-        Handle::of(Descriptor::Simulated(Box::new(socket)))
+impl SharedFd {
+    pub(super) fn simulated(socket: super::sim::Socket) -> SharedFd {
+        SharedFd::of(Descriptor::Simulated(Box::new(socket)))
     }
 
     pub(super) fn as_simulated(&self) -> Option<&super::sim::Socket> {

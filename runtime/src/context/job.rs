@@ -1,11 +1,10 @@
 //! A future's hold on work that another thread does.
 
 use crate::context::Core;
-use crate::error::{Cancelled, Panic};
-use crate::inbox::{Inbox, Message};
-use crate::lock::lock;
-use crate::report::{Hook, Report, ReportKind};
-use crate::tree::{NodeId, NodeRef, Notify, Stop, Work};
+use crate::context::inbox::{Inbox, Message};
+use crate::error::{Cancelled, Hook, Panic, Report, ReportKind};
+use crate::tree::{NodeId, NodePtr, Notify, Stop, Work};
+use crate::util::lock;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -24,7 +23,7 @@ pub(crate) async fn admit() -> Result<Rc<Core>, Cancelled> {
 /// The waiting side. Dropping it tells the job to stop, and leaves it for its scope to await.
 pub(crate) struct Job<T> {
     core: Rc<Core>,
-    node: NodeId,
+    node: NodePtr,
     outcome: Arc<Mutex<Outcome<T>>>,
 }
 
@@ -41,19 +40,19 @@ struct Outcome<T> {
     orphaned: Option<(Vec<&'static str>, Option<Hook>)>,
 }
 
-struct End(Arc<Inbox>, NodeRef);
+struct End(Arc<Inbox>, NodeId);
 
 impl<T> Job<T> {
     /// Adds a job under `parent`, which is not cancelled. `grace` is as for `Tree::insert_job`.
     pub(crate) fn start(
         core: Rc<Core>,
-        parent: NodeId,
+        parent: NodePtr,
         name: &'static str,
         grace: Duration,
         stop: Arc<dyn Stop>,
     ) -> (Job<T>, Promise<T>) {
-        let node = core.tree(|tree| tree.insert_job(parent, name, grace, stop));
-        let end = End(core.mailroom().inbox().clone(), node.reference());
+        let node = core.with_tree(|tree| tree.insert_job(parent, name, grace, stop));
+        let end = End(core.inbox_receiver().inbox().clone(), node.id());
         let outcome = Arc::new(Mutex::new(Outcome { value: None, orphaned: None }));
         (Job { core, node, outcome: outcome.clone() }, Promise { outcome, _end: end })
     }
@@ -78,7 +77,7 @@ impl<T> Job<T> {
 
 impl<T> Drop for Job<T> {
     fn drop(&mut self) {
-        self.core.tree(|tree| {
+        self.core.with_tree(|tree| {
             self.node.held.set(false);
             let is_done = self.node.work.get() == Work::Done;
             let mut outcome = lock(&self.outcome);

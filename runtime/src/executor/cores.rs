@@ -1,12 +1,10 @@
 //! One runtime on each CPU, under root scopes that stand or fall together.
 
-use crate::affinity;
-use crate::context::OnDrop;
-use crate::error::{Causes, Failure, Fault, Reason, ScopeError, Unclaimed, discard};
+use crate::error::{Causes, Failure, Fault, Hook, Reason, Report, ScopeError, Unclaimed, discard};
 use crate::executor::{Agreement, Builder, Runtime};
-use crate::remote::hosts::{Hosts, set_core_index};
-use crate::report::{Hook, Report};
+use crate::remote::group::{CoreGroup, set_core_index};
 use crate::scope::{CancelHandle, Scope, scope};
+use crate::util::{OnDrop, affinity};
 use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::sync::{Arc, OnceLock, mpsc};
@@ -107,19 +105,19 @@ impl Cores {
         self,
         body: impl for<'s> AsyncFn(&'s Scope<'s, 'env, E>) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, ScopeError<E>> {
-        let group = Group { stop: CancelHandle::new(), first_failed: OnceLock::new() };
+        let roots = Roots { stop: CancelHandle::new(), first_failed: OnceLock::new() };
         let results = self.cpus().and_then(|cpus| {
-            let hosts = Hosts::new(cpus.len());
+            let group = CoreGroup::new(cpus.len());
             self.on_each_core(cpus, |index, runtime| {
                 // Another core's panic would drop it.
-                Unclaimed(Some(runtime.block_on(hosts.host(index, group.root(index, &body)))))
+                Unclaimed(Some(runtime.block_on(group.host(index, roots.root(index, &body)))))
             })
         });
         let failure = |error: io::Error| Failure::silent(ROOT, Fault::Error(error.into()));
         let results = results.map_err(failure).map_err(ScopeError::single)?;
         merge(
             results.into_iter().filter_map(|mut it| it.0.take()).collect(),
-            group.first_failed.get().copied(),
+            roots.first_failed.get().copied(),
         )
     }
 
@@ -188,12 +186,12 @@ impl Cores {
 }
 
 /// What ties the root scopes together.
-struct Group {
+struct Roots {
     stop: CancelHandle,
     first_failed: OnceLock<usize>,
 }
 
-impl Group {
+impl Roots {
     async fn root<'env, T, E: 'env>(
         &self,
         index: usize,

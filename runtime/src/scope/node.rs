@@ -3,18 +3,18 @@
 use crate::context::Core;
 use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Reason};
-use crate::tree::{Count, Kind, NodeId, Tree};
+use crate::tree::{Count, Kind, NodePtr, Tree};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
 /// Owns a node. When it is dropped, what still lives beneath passes to the parent, and is
 /// cancelled first unless the region was [finished](Self::finish).
-pub(super) struct Region {
+pub(super) struct ScopeNode {
     pub(super) core: Rc<Core>,
-    pub(super) node: NodeId,
+    pub(super) node: NodePtr,
 }
 
-impl Region {
+impl ScopeNode {
     /// Opens a region under the node being polled.
     #[inline(always)]
     pub(super) fn open(
@@ -22,20 +22,20 @@ impl Region {
         kind: Kind,
         name: &'static str,
         deadline: Tick,
-    ) -> Result<Region, Cancelled> {
+    ) -> Result<ScopeNode, Cancelled> {
         if Tree::is_too_deep(core.node(), kind) {
             return Err(Cancelled::new(Reason::Nesting, name));
         }
         let node = core.tree.insert(core.node(), kind, name);
         core.tree.set_deadline(node, deadline);
         node.held.set(true);
-        Ok(Region { core, node })
+        Ok(ScopeNode { core, node })
     }
 
     /// Waits until all that was stopped beneath it has ended (G1).
     #[inline(always)]
     pub(super) fn poll_join(&self, cx: &Context<'_>) -> Poll<()> {
-        if !self.node.has_children() || self.core.tree(|tree| tree.settle(self.node)) {
+        if !self.node.has_children() || self.core.with_tree(|tree| tree.settle(self.node)) {
             Poll::Ready(())
         } else {
             self.park(cx)
@@ -46,7 +46,7 @@ impl Region {
         self.core.assert_current();
         let notify = self.core.notify(cx.waker());
         self.node.woken.set(false);
-        self.core.tree(|tree| tree.park_scope(self.node, notify));
+        self.core.with_tree(|tree| tree.park_scope(self.node, notify));
         Poll::Pending
     }
 
@@ -62,7 +62,7 @@ impl Region {
     }
 }
 
-impl Drop for Region {
+impl Drop for ScopeNode {
     #[inline(always)]
     fn drop(&mut self) {
         let (tree, node) = (&self.core.tree, self.node);

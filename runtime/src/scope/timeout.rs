@@ -1,19 +1,19 @@
 //! A scope around a single future: what timeouts and shields are made of.
 
-use super::region::{self, Region};
-use crate::context::{Core, OnDrop};
+use super::node::{self, ScopeNode};
+use crate::context::Core;
 use crate::driver::{Nanos, Tick};
-use crate::error::{Cancelled, discard, discarding};
-use crate::report::ReportKind;
-use crate::tree::{Count, Kind, NodeId};
+use crate::error::{Cancelled, ReportKind, discard, discarding};
+use crate::tree::{Count, Kind, NodePtr};
+use crate::util::OnDrop;
 use pin_project_lite::pin_project;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-/// What the duration of a [`Bounded`] future means.
+/// What the duration of a [`TimeoutFuture`] future means.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Limit {
+pub(crate) enum TimeoutKind {
     Timeout,
     IdleTimeout,
     /// A grace period that starts when an outer scope is cancelled.
@@ -33,8 +33,8 @@ pub(super) enum Content {
 }
 
 enum State {
-    Fresh(&'static str, Limit, Nanos),
-    Open(Region),
+    Fresh(&'static str, TimeoutKind, Nanos),
+    Open(ScopeNode),
     Closed,
 }
 
@@ -50,13 +50,13 @@ pin_project! {
 pin_project! {
     /// Runs a future in a node of its own, and joins that node. It passes its caller's waker
     /// through, so a wake costs the same with it as without.
-    pub(crate) struct Bounded<F: Future> {
+    pub(crate) struct TimeoutFuture<F: Future> {
         #[pin]
         stage: Stage<F>,
         state: State,
     }
 
-    impl<F: Future> PinnedDrop for Bounded<F> {
+    impl<F: Future> PinnedDrop for TimeoutFuture<F> {
         fn drop(this: Pin<&mut Self>) {
             if let State::Open(_) = this.state {
                 this.abandon();
@@ -65,20 +65,28 @@ pin_project! {
     }
 }
 
-impl<F: Future> Bounded<F> {
+impl<F: Future> TimeoutFuture<F> {
     #[inline]
-    pub(crate) fn new(name: &'static str, limit: Limit, duration: Nanos, future: F) -> Bounded<F> {
-        Bounded { stage: Stage::Running { future }, state: State::Fresh(name, limit, duration) }
+    pub(crate) fn new(
+        name: &'static str,
+        limit: TimeoutKind,
+        duration: Nanos,
+        future: F,
+    ) -> TimeoutFuture<F> {
+        TimeoutFuture {
+            stage: Stage::Running { future },
+            state: State::Fresh(name, limit, duration),
+        }
     }
 }
 
-impl<F: Future> Future for Bounded<F> {
+impl<F: Future> Future for TimeoutFuture<F> {
     type Output = Result<F::Output, Cancelled>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.poll_with(cx, |_, node| {
-            if node.is_blamed() && size_of::<F::Output>() > 0 {
+            if node.has_inner_failure() && size_of::<F::Output>() > 0 {
                 Content::Unknown
             } else {
                 Content::NoFailure
@@ -91,7 +99,7 @@ pin_project! {
     /// Not an `async fn`, which would hold the future twice.
     pub(crate) struct Flatten<F: Future> {
         #[pin]
-        bounded: Bounded<F>,
+        timeout: TimeoutFuture<F>,
     }
 }
 
@@ -100,24 +108,24 @@ impl<T, E: From<Cancelled>, F: Future<Output = Result<T, E>>> Future for Flatten
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T, E>> {
-        let content = |output: &F::Output, node: NodeId| match output {
-            Err(_) if node.is_blamed() => Content::Failure,
+        let content = |output: &F::Output, node: NodePtr| match output {
+            Err(_) if node.has_inner_failure() => Content::Failure,
             _ => Content::NoFailure,
         };
-        self.project().bounded.poll_with(cx, content).map(|result| result?)
+        self.project().timeout.poll_with(cx, content).map(|result| result?)
     }
 }
 
-impl<F: Future> Bounded<F> {
+impl<F: Future> TimeoutFuture<F> {
     /// For a future that returns a `Result`: makes a cancellation one of its errors.
     #[inline]
     pub(crate) fn flatten(self) -> Flatten<F> {
-        Flatten { bounded: self }
+        Flatten { timeout: self }
     }
 
     /// Its node, from its first poll until it returns.
-    pub(crate) fn node(&self) -> Option<NodeId> {
-        if let State::Open(region) = &self.state { Some(region.node) } else { None }
+    pub(crate) fn node(&self) -> Option<NodePtr> {
+        if let State::Open(scope_node) = &self.state { Some(scope_node.node) } else { None }
     }
 
     /// Whether the future has ended, so that at most the join is left.
@@ -127,10 +135,10 @@ impl<F: Future> Bounded<F> {
 
     /// Says that its drop is planned, so that it is not counted as a dropped scope.
     pub(crate) fn finish_early(&self) {
-        if let State::Open(region) = &self.state
-            && !region.node.has_children()
+        if let State::Open(scope_node) = &self.state
+            && !scope_node.node.has_children()
         {
-            region.finish();
+            scope_node.finish();
         }
     }
 
@@ -139,7 +147,7 @@ impl<F: Future> Bounded<F> {
     fn abandon(self: Pin<&mut Self>) {
         let has_ended = self.has_ended();
         let mut this = self.project();
-        let State::Open(Region { core, node }) = &*this.state else { return };
+        let State::Open(ScopeNode { core, node }) = &*this.state else { return };
         let _cut_off = OnDrop(|| match node.kind.get() {
             Kind::Shield if !has_ended || node.cut.get() => core.skip_cleanup(*node, None),
             _ => send_held_reports(core, *node),
@@ -153,16 +161,16 @@ impl<F: Future> Bounded<F> {
     pub(super) fn poll_with(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        content: impl FnOnce(&F::Output, NodeId) -> Content,
+        content: impl FnOnce(&F::Output, NodePtr) -> Content,
     ) -> Poll<Result<F::Output, Cancelled>> {
         let mut this = self.project();
         if let State::Fresh(name, limit, duration) = *this.state {
             *this.state = State::Open(ready!(open(name, limit, duration, cx))?);
         }
-        let State::Open(region) = this.state else {
+        let State::Open(scope_node) = this.state else {
             panic!("a timeout was polled after it had ended")
         };
-        let (core, node) = (&*region.core, region.node);
+        let (core, node) = (&*scope_node.core, scope_node.node);
 
         if let StageProjection::Running { future } = this.stage.as_mut().project() {
             core.assert_current();
@@ -178,20 +186,20 @@ impl<F: Future> Bounded<F> {
                     this.stage.set(Stage::Joining { output: None });
                 }
                 Poll::Pending => {
-                    park(region, was_cancelled, cx);
+                    park(scope_node, was_cancelled, cx);
                     return Poll::Pending;
                 }
             }
         }
 
-        ready!(region.poll_join(cx));
-        region.finish();
+        ready!(scope_node.poll_join(cx));
+        scope_node.finish();
         let StageProjection::Joining { output } = this.stage.project() else {
             unreachable!("the future has ended")
         };
         let cut = if node.is_cancelled() {
             let content = output.as_ref().map_or(Content::NoFailure, |it| content(it, node));
-            settle_cancelled(region, content, &mut || discard(output.take()))
+            settle_cancelled(scope_node, content, &mut || discard(output.take()))
         } else {
             Ok(())
         };
@@ -203,45 +211,47 @@ impl<F: Future> Bounded<F> {
 #[inline(always)]
 fn open(
     name: &'static str,
-    limit: Limit,
+    limit: TimeoutKind,
     duration: Nanos,
     cx: &Context<'_>,
-) -> Poll<Result<Region, Cancelled>> {
+) -> Poll<Result<ScopeNode, Cancelled>> {
     let core = Core::current();
     let kind = match limit {
-        Limit::Timeout => Kind::Timeout,
-        Limit::IdleTimeout => Kind::IdleTimeout,
-        Limit::Shield | Limit::Cleanup => return open_shield(core, name, limit, duration, cx),
+        TimeoutKind::Timeout => Kind::Timeout,
+        TimeoutKind::IdleTimeout => Kind::IdleTimeout,
+        TimeoutKind::Shield | TimeoutKind::Cleanup => {
+            return open_shield(core, name, limit, duration, cx);
+        }
     };
     ready!(core.admit(cx))?;
-    let deadline = region::deadline(&core, name, duration, Tick::NEVER)?;
-    Poll::Ready(Region::open(core, kind, name, deadline))
+    let deadline = node::deadline(&core, name, duration, Tick::NEVER)?;
+    Poll::Ready(ScopeNode::open(core, kind, name, deadline))
 }
 
 fn open_shield(
     core: Rc<Core>,
     name: &'static str,
-    limit: Limit,
+    limit: TimeoutKind,
     grace: Nanos,
     cx: &Context<'_>,
-) -> Poll<Result<Region, Cancelled>> {
-    if limit == Limit::Shield {
+) -> Poll<Result<ScopeNode, Cancelled>> {
+    if limit == TimeoutKind::Shield {
         ready!(core.admit_shield(cx, name, grace))?;
     }
-    let starts_now = limit == Limit::Cleanup || core.node().is_cancelled();
-    let region = Region::open(core, Kind::Shield, name, Tick::NEVER)?;
-    region.node.add_extra(|extra| extra.grace = grace);
+    let starts_now = limit == TimeoutKind::Cleanup || core.node().is_cancelled();
+    let scope_node = ScopeNode::open(core, Kind::Shield, name, Tick::NEVER)?;
+    scope_node.node.add_extra(|extra| extra.grace = grace);
     if starts_now {
-        region.core.tree(|tree| tree.start_grace(region.node));
+        scope_node.core.with_tree(|tree| tree.start_grace(scope_node.node));
     }
-    Poll::Ready(Ok(region))
+    Poll::Ready(Ok(scope_node))
 }
 
 #[inline(always)]
-fn park(region: &Region, was_cancelled: bool, cx: &Context<'_>) {
-    region.core.set_waker(region.node, cx.waker());
-    if region.node.is_cancelled() {
-        region.core.note_inner_join();
+fn park(scope_node: &ScopeNode, was_cancelled: bool, cx: &Context<'_>) {
+    scope_node.core.set_waker(scope_node.node, cx.waker());
+    if scope_node.node.is_cancelled() {
+        scope_node.core.note_inner_join();
         if !was_cancelled {
             cx.waker().wake_by_ref();
         }
@@ -252,19 +262,19 @@ fn park(region: &Region, was_cancelled: bool, cx: &Context<'_>) {
 /// that cut the future short (G6), and what the output held is reported (G7).
 #[cold]
 fn settle_cancelled(
-    region: &Region,
+    scope_node: &ScopeNode,
     content: Content,
     discard_output: &mut dyn FnMut(),
 ) -> Result<(), Cancelled> {
-    let (core, node) = (&region.core, region.node);
+    let (core, node) = (&scope_node.core, scope_node.node);
     let (cancelled, is_cut) = (node.cancelled().expect("it is cancelled"), node.cut.get());
     let has_overrun = is_cut && node.kind.get() == Kind::Shield;
     let stands = !is_cut || content == Content::Failure;
     if has_overrun || (stands && content != Content::NoFailure) {
-        core.node().blame(node.take_held_reports());
+        core.node().mark_inner_failure(node.take_held_reports());
     }
     if is_cut {
-        core.tree(|tree| tree.count(node, Count::Error(cancelled.label())));
+        core.with_tree(|tree| tree.count(node, Count::Error(cancelled.label())));
     }
     if has_overrun {
         core.report(ReportKind::Overrun, node, None, None);
@@ -279,6 +289,6 @@ fn settle_cancelled(
     Err(cancelled)
 }
 
-fn send_held_reports(core: &Core, node: NodeId) {
+fn send_held_reports(core: &Core, node: NodePtr) {
     node.take_held_reports().into_iter().for_each(|report| report.send(core.hook.as_ref()));
 }

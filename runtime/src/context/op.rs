@@ -3,7 +3,7 @@
 use crate::context::Core;
 use crate::driver::{Request, Sink};
 use crate::error::Cancelled;
-use crate::tree::{Kind, NodeId, NodeRef, Notify, Work};
+use crate::tree::{Kind, NodeId, NodePtr, Notify, Work};
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
@@ -15,7 +15,7 @@ use std::task::{Context, Poll};
 pub(crate) struct Op {
     core: Rc<Core>,
     /// `None` only while a hold that leaves it standing ends.
-    node: Option<NodeId>,
+    node: Option<NodePtr>,
 }
 
 impl Op {
@@ -29,7 +29,7 @@ impl Op {
         request: impl FnOnce() -> Request,
     ) -> Op {
         let node = core.tree.insert(core.node(), Kind::Op, "");
-        let (id, name) = core.driver().submit(node.reference().slot(), sink, request);
+        let (id, name) = core.driver().submit(node.id().slot(), sink, request);
         node.name.set(name);
         node.set_in_flight(id);
         core.tree.set_notify(node, notify);
@@ -38,13 +38,13 @@ impl Op {
 
     /// Whether an operation is in flight with nobody holding it, and is not stopping.
     #[inline]
-    pub(crate) fn is_standing(node: NodeId) -> bool {
+    pub(crate) fn is_standing(node: NodePtr) -> bool {
         !node.held.get() && node.work.get() == Work::InFlight
     }
 
     /// Takes hold of an operation, if it is standing.
     #[inline(always)]
-    pub(crate) fn resume(core: &Rc<Core>, node: NodeId, notify: Notify) -> Option<Op> {
+    pub(crate) fn resume(core: &Rc<Core>, node: NodePtr, notify: Notify) -> Option<Op> {
         if !Op::is_standing(node) {
             return None;
         }
@@ -56,13 +56,13 @@ impl Op {
     }
 
     #[inline(always)]
-    pub(crate) fn node(&self) -> NodeId {
+    pub(crate) fn node(&self) -> NodePtr {
         self.node.expect("the hold has not ended")
     }
 
     /// Ends the hold, and leaves the operation armed under `home` if it is still in flight.
     #[inline(always)]
-    pub(crate) fn leave_standing(mut self, home: NodeRef) {
+    pub(crate) fn leave_standing(mut self, home: NodeId) {
         let (tree, node) = (&self.core.tree, self.node());
         // It may be the wrong node, since a pool can come from another runtime (the tree's rule 3).
         let home = tree.resolve(home).filter(|home| home.kind.get() == Kind::Scope);
@@ -110,7 +110,7 @@ impl Drop for Op {
     }
 }
 
-fn release(core: &Core, node: NodeId) {
+fn release(core: &Core, node: NodePtr) {
     if node.work.get() == Work::Done {
         core.tree.remove(node);
     } else {

@@ -10,7 +10,7 @@ use std::task::{Poll, Waker};
 /// Waking and dropping a waker run user code, so every waker is handed back to the caller, who
 /// sees to it after unlocking.
 #[derive(Default)]
-pub(crate) struct Turnstile {
+pub(crate) struct FairPermits {
     free: usize,
     closed: bool,
     next_ticket: u64,
@@ -18,9 +18,9 @@ pub(crate) struct Turnstile {
     waiting: BTreeMap<u64, Waker>,
 }
 
-impl Turnstile {
-    pub(crate) fn new(free: usize) -> Turnstile {
-        Turnstile { free, ..Turnstile::default() }
+impl FairPermits {
+    pub(crate) fn new(free: usize) -> FairPermits {
+        FairPermits { free, ..FairPermits::default() }
     }
 
     pub(crate) fn free(&self) -> usize {

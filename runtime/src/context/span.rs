@@ -1,7 +1,7 @@
 //! The `tracing` span of a scope or a task. Without that feature it is nothing at all.
 
 use crate::context::Core;
-use crate::tree::NodeId;
+use crate::tree::NodePtr;
 use std::cell::Cell;
 
 #[derive(Clone, Debug)]
@@ -21,15 +21,15 @@ impl Span {
 impl Span {
     /// A span for `node`, inside `parent` or else the current span. This may run user code.
     #[inline]
-    pub(crate) fn new(core: &Core, node: NodeId, parent: Option<&Span>) -> Span {
+    pub(crate) fn new(core: &Core, node: NodePtr, parent: Option<&Span>) -> Span {
         // The fields are evaluated only if a subscriber wants the span.
         Span(tracing::info_span!(
             target: "ringfence",
             parent: parent.map_or_else(|| tracing::Span::current().id(), |parent| parent.0.id()),
             "task",
             name = node.name.get(),
-            task_id = %core.tree(|tree| tree.task_id(node)),
-            parent_id = core.tree(|tree| tree.spanned_parent(node)).map(tracing::field::display),
+            task_id = %core.with_tree(|tree| tree.task_id(node)),
+            parent_id = core.with_tree(|tree| tree.spanned_parent(node)).map(tracing::field::display),
             trace_id = node.trace_id().map(tracing::field::display),
         ))
     }
@@ -52,7 +52,7 @@ impl Span {
 #[cfg(not(feature = "tracing"))]
 impl Span {
     #[inline]
-    pub(crate) fn new(_: &Core, _: NodeId, _: Option<&Span>) -> Span {
+    pub(crate) fn new(_: &Core, _: NodePtr, _: Option<&Span>) -> Span {
         Span()
     }
 

@@ -1,10 +1,9 @@
 //! The cores of one group: which of them a thread is, and how each hosts the others' children.
 
 use super::{Receiver, Sender, channel};
-use crate::context::OnDrop;
 use crate::error::{Cancelled, Panic, Reason};
-use crate::lock::lock;
 use crate::scope::{CancelHandle, scope};
+use crate::util::{OnDrop, lock};
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::ops::ControlFlow;
@@ -13,14 +12,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-type Doors = Arc<[Sender<Box<dyn Guest>>]>;
-type Queue = Receiver<Box<dyn Guest>>;
+type ChildQueues = Arc<[Sender<Box<dyn RemoteChild>>]>;
+type Queue = Receiver<Box<dyn RemoteChild>>;
 
 // Both are set on the threads of `Cores` alone.
 thread_local! {
     static INDEX: Cell<Option<usize>> = const { Cell::new(None) };
     /// The way to each core.
-    static DOORS: RefCell<Option<Doors>> = const { RefCell::new(None) };
+    static CHILD_QUEUES: RefCell<Option<ChildQueues>> = const { RefCell::new(None) };
 }
 
 /// Which of the [`Cores`](crate::Cores) the calling thread is, from 0. `None` on any other thread.
@@ -32,25 +31,25 @@ pub fn core_index() -> Option<usize> {
 /// How many [`Cores`](crate::Cores) there are, if the calling thread is one of them.
 #[must_use]
 pub fn core_count() -> Option<usize> {
-    doors().map(|doors| doors.len())
+    queues().map(|queues| queues.len())
 }
 
 pub(crate) fn set_core_index(index: usize) {
     INDEX.set(Some(index));
 }
 
-pub(super) fn doors() -> Option<Doors> {
-    DOORS.try_with(|doors| doors.borrow().clone()).ok()?
+pub(super) fn queues() -> Option<ChildQueues> {
+    CHILD_QUEUES.try_with(|queues| queues.borrow().clone()).ok()?
 }
 
 /// A child on its way to its host.
-pub(super) trait Guest: Send {
+pub(super) trait RemoteChild: Send {
     fn run(self: Box<Self>) -> Pin<Box<dyn Future<Output = Result<(), Cancelled>>>>;
 }
 
 /// The cores of one group, as hosts to each other's children.
-pub(crate) struct Hosts {
-    doors: Doors,
+pub(crate) struct CoreGroup {
+    queues: ChildQueues,
     /// Each host takes its own, so that a child which comes after it has left is turned away.
     guests: Mutex<Vec<Option<Queue>>>,
     /// Root scopes that have not ended, and so may yet start a child anywhere.
@@ -58,19 +57,24 @@ pub(crate) struct Hosts {
     all_ended: CancelHandle,
 }
 
-impl Hosts {
-    pub(crate) fn new(count: usize) -> Hosts {
+impl CoreGroup {
+    pub(crate) fn new(count: usize) -> CoreGroup {
         // Each guest in a queue is a leaf that its parent waits for, which is what bounds them.
         let queues = (0..count).map(|_| channel(usize::MAX));
-        let (doors, guests): (Vec<_>, Vec<_>) = queues.map(|(door, q)| (door, Some(q))).unzip();
+        let (queues, guests): (Vec<_>, Vec<_>) = queues.map(|(queue, q)| (queue, Some(q))).unzip();
         let guests = Mutex::new(guests);
-        Hosts { doors: doors.into(), guests, running: count.into(), all_ended: CancelHandle::new() }
+        CoreGroup {
+            queues: queues.into(),
+            guests,
+            running: count.into(),
+            all_ended: CancelHandle::new(),
+        }
     }
 
     /// Runs a core's `root`, and beside it the children that come, until every core's has ended.
     pub(crate) async fn host<T>(&self, index: usize, root: impl Future<Output = T>) -> T {
-        DOORS.set(Some(self.doors.clone()));
-        let _doors = OnDrop(|| drop(DOORS.take()));
+        CHILD_QUEUES.set(Some(self.queues.clone()));
+        let _doors = OnDrop(|| drop(CHILD_QUEUES.take()));
         let queue = lock(&self.guests)[index].take().expect("each core hosts once");
         let scope = scope("guests").cancel_on(&self.all_ended);
         let guests = scope.supervise(

@@ -1,12 +1,12 @@
 //! The path of the poll in progress, where another thread can read it.
 
-use crate::lock::lock;
-use crate::tree::{Kind, NodeId};
+use crate::tree::{Kind, NodePtr};
+use crate::util::lock;
 use std::sync::{Mutex, MutexGuard};
 
 /// Kept only for a core that has a stall detector.
 #[derive(Default)]
-pub(crate) struct Watch(Mutex<Progress>);
+pub(crate) struct PollTracker(Mutex<Progress>);
 
 #[derive(Clone, Default)]
 pub(crate) struct Progress {
@@ -18,14 +18,14 @@ pub(crate) struct Progress {
     entered: Vec<(usize, u64)>,
 }
 
-impl Watch {
+impl PollTracker {
     pub(crate) fn polling(&self) -> MutexGuard<'_, Progress> {
         lock(&self.0)
     }
 
     /// Notes that `node` is being polled.
     #[cold]
-    pub(super) fn enter(&self, node: NodeId) {
+    pub(super) fn enter(&self, node: NodePtr) {
         let (mut polling, kind) = (self.polling(), node.kind.get());
         // Passing through a timeout is not progress: the task still has not yielded.
         let step = u64::from(matches!(kind, Kind::Root | Kind::Scope | Kind::Task));

@@ -5,11 +5,11 @@ use super::histograms::Histograms;
 use super::observer::Presence;
 use super::stall::Watchdog;
 use super::{CoreSnapshot, CoreStatus, EntryKind, Lifetime, Metrics, Observer, entry};
-use crate::context::{Core, Watch};
+use crate::context::inbox::{Inbox, Message};
+use crate::context::{Core, PollTracker};
 use crate::driver::{Clock, Tick};
-use crate::inbox::{Inbox, Message};
-use crate::lock::lock;
-use crate::tree::{NodeId, NodeRef, Probe, Tree};
+use crate::tree::{NodeId, NodePtr, Probe, Tree};
+use crate::util::lock;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -51,7 +51,7 @@ impl Reply {
 /// Where other threads leave their questions for a core.
 pub(super) struct Post {
     inbox: Weak<Inbox>,
-    watch: Option<Arc<Watch>>,
+    tracker: Option<Arc<PollTracker>>,
     asked: AtomicBool,
     questions: Mutex<Vec<Weak<Reply>>>,
 }
@@ -67,19 +67,19 @@ impl Post {
             self.inbox
                 .upgrade()
                 .into_iter()
-                .for_each(|inbox| inbox.send(Message::Wake(NodeRef::default())));
+                .for_each(|inbox| inbox.send(Message::Wake(NodeId::default())));
         }
     }
 
     pub(super) fn polling(&self) -> Vec<&'static str> {
-        self.watch
-            .as_ref()
-            .map_or_else(Vec::new, |watch| watch.polling().path.iter().skip(1).copied().collect())
+        self.tracker.as_ref().map_or_else(Vec::new, |tracker| {
+            tracker.polling().path.iter().skip(1).copied().collect()
+        })
     }
 }
 
 /// One runtime's membership of an observer.
-pub(crate) struct Station {
+pub(crate) struct CoreObserver {
     observer: Observer,
     number: usize,
     clock: Clock,
@@ -89,17 +89,21 @@ pub(crate) struct Station {
     _watchdog: Option<Watchdog>,
 }
 
-impl Station {
+impl CoreObserver {
     /// Joins `observer`, as core number `wanted` if that is free.
-    pub(crate) fn open(observer: &Observer, core: &Core, wanted: usize) -> io::Result<Rc<Station>> {
+    pub(crate) fn open(
+        observer: &Observer,
+        core: &Core,
+        wanted: usize,
+    ) -> io::Result<Rc<CoreObserver>> {
         let settings = &observer.0.settings;
         let watchdog = settings
             .stall_threshold
             .map(|threshold| Watchdog::start(core, threshold))
             .transpose()?;
         let post = Arc::new(Post {
-            inbox: Arc::downgrade(core.mailroom().inbox()),
-            watch: core.watch.get().cloned(),
+            inbox: Arc::downgrade(core.inbox_receiver().inbox()),
+            tracker: core.tracker.get().cloned(),
             asked: AtomicBool::new(false),
             questions: Mutex::default(),
         });
@@ -107,7 +111,7 @@ impl Station {
         let is_free = |number: &usize| !matches!(cores.get(number), Some(Presence::Running(_)));
         let number = (wanted..).find(is_free).expect("there are fewer cores than numbers");
         cores.insert(number, Presence::Running(post.clone()));
-        let station = Rc::new(Station {
+        let core_observer = Rc::new(CoreObserver {
             observer: observer.clone(),
             number,
             clock: core.clock.clone(),
@@ -120,9 +124,9 @@ impl Station {
         #[cfg(feature = "metrics")]
         let measures = measures || settings.histograms;
         if measures {
-            core.tree(|tree| tree.set_probe(Some(station.clone())));
+            core.with_tree(|tree| tree.set_probe(Some(core_observer.clone())));
         }
-        Ok(station)
+        Ok(core_observer)
     }
 
     /// Answers whoever has asked since the last turn.
@@ -130,7 +134,7 @@ impl Station {
     pub(crate) fn attend(&self, core: &Core) {
         if self.post.asked.load(Ordering::Acquire) {
             self.answer(|| CoreSnapshot {
-                entries: core.tree(|tree| entry::entries(tree, core.clock.now())),
+                entries: core.with_tree(|tree| entry::entries(tree, core.clock.now())),
                 metrics: self.metrics(core),
                 ..CoreSnapshot::empty(self.number, CoreStatus::Running)
             });
@@ -139,7 +143,7 @@ impl Station {
 
     /// Leaves the core's last metrics with the observer.
     pub(crate) fn close(&self, core: &Core) {
-        core.tree(|tree| tree.set_probe(None));
+        core.with_tree(|tree| tree.set_probe(None));
         let last = CoreSnapshot {
             metrics: self.metrics(core),
             ..CoreSnapshot::empty(self.number, CoreStatus::Stopped)
@@ -171,7 +175,7 @@ impl Station {
         metrics
     }
 
-    fn record(&self, tree: &Tree, node: NodeId, now: Tick) {
+    fn record(&self, tree: &Tree, node: NodePtr, now: Tick) {
         let capacity = self.observer.0.settings.timeline;
         let Some(kind) = EntryKind::of(&node).filter(|_| capacity > 0) else { return };
         let lifetime = Lifetime {
@@ -197,14 +201,14 @@ impl Station {
 }
 
 #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
-impl Probe for Station {
-    fn ended(&self, tree: &Tree, node: NodeId, now: Tick) {
+impl Probe for CoreObserver {
+    fn ended(&self, tree: &Tree, node: NodePtr, now: Tick) {
         self.record(tree, node, now);
         #[cfg(feature = "metrics")]
         self.histograms.iter().for_each(|histograms| histograms.ended(node, now));
     }
 
-    fn promoted(&self, task: NodeId, now: Tick) {
+    fn promoted(&self, task: NodePtr, now: Tick) {
         #[cfg(feature = "metrics")]
         self.histograms.iter().for_each(|histograms| histograms.dequeued(task, now));
     }

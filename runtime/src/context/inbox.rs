@@ -1,7 +1,7 @@
 //! How other threads reach a core: a queue, and a doorbell that is rung only if the core sleeps.
 
 use crate::error::Reason;
-use crate::tree::NodeRef;
+use crate::tree::NodeId;
 use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, RwLock};
@@ -22,7 +22,7 @@ const WAKE_LIMIT: usize = 1 << 20;
 
 /// Each live runtime's inbox, by the core id in its wakers. An entry is locked for writing only
 /// while its runtime is made or dropped, when there is nothing to wake.
-static INBOXES: [RwLock<Option<Arc<Inbox>>>; 1 << (u64::BITS - NodeRef::BITS)] =
+static INBOXES: [RwLock<Option<Arc<Inbox>>>; 1 << (u64::BITS - NodeId::BITS)] =
     [const { RwLock::new(None) }; _];
 
 const AWAKE: u8 = 0;
@@ -30,10 +30,10 @@ const ASLEEP: u8 = 1;
 const HAS_MAIL: u8 = 2;
 
 pub(crate) enum Message {
-    Wake(NodeRef),
+    Wake(NodeId),
     WakeAll,
-    Cancel(NodeRef, Reason),
-    JobEnded(NodeRef),
+    Cancel(NodeId, Reason),
+    JobEnded(NodeId),
 }
 
 /// The sending side.
@@ -53,7 +53,7 @@ impl Inbox {
         self.announce();
     }
 
-    fn wake(&self, node: NodeRef) {
+    fn wake(&self, node: NodeId) {
         if self.wakes.fetch_add(1, Ordering::AcqRel) < WAKE_LIMIT {
             self.send(Message::Wake(node))
         } else {
@@ -74,7 +74,7 @@ impl Inbox {
 /// Wakes a node of the core with this id, if there still is one. A later runtime that has taken
 /// over the id gets a spurious wake at worst.
 #[inline(never)]
-pub(crate) fn wake(core: usize, node: NodeRef) {
+pub(crate) fn wake(core: usize, node: NodeId) {
     if let Ok(entry) = INBOXES[core].try_read()
         && let Some(inbox) = &*entry
     {
@@ -83,14 +83,14 @@ pub(crate) fn wake(core: usize, node: NodeRef) {
 }
 
 /// The receiving side.
-pub(crate) struct Mailroom {
+pub(crate) struct InboxReceiver {
     id: usize,
     inbox: Arc<Inbox>,
     queue: mpsc::Receiver<Message>,
 }
 
-impl Mailroom {
-    pub(crate) fn open(doorbell: Option<Arc<EventFd>>) -> io::Result<Mailroom> {
+impl InboxReceiver {
+    pub(crate) fn open(doorbell: Option<Arc<EventFd>>) -> io::Result<InboxReceiver> {
         let (sender, queue) = mpsc::channel();
         let inbox = Arc::new(Inbox {
             queue: sender,
@@ -106,7 +106,7 @@ impl Mailroom {
             io::Error::other("a process can hold 4,096 runtimes at once: drop one first")
         })?;
         *INBOXES[id].write().expect("nothing panics under this lock") = Some(inbox.clone());
-        Ok(Mailroom { id, inbox, queue })
+        Ok(InboxReceiver { id, inbox, queue })
     }
 
     pub(crate) fn id(&self) -> usize {
@@ -144,7 +144,7 @@ impl Mailroom {
     }
 }
 
-impl Drop for Mailroom {
+impl Drop for InboxReceiver {
     fn drop(&mut self) {
         *INBOXES[self.id].write().expect("nothing panics under this lock") = None;
     }

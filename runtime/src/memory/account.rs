@@ -1,7 +1,7 @@
 //! The accounts behind a pool: what it holds, what it may hold, and who waits for room.
 
 use super::{Arena, Chunk};
-use crate::waitlist::WaitList;
+use crate::util::WaitList;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -12,10 +12,10 @@ use std::{iter, ptr};
 ///
 /// A share counts against its parent as `max(held, reserved)`, so what it has reserved is its own
 /// whatever its siblings do. Buffers keep their share alive, and with it the reservation.
-pub(crate) struct Share {
+pub(crate) struct PoolAccount {
     arena: Rc<Arena>,
     /// The nearest enclosing share with a limit or a reservation.
-    parent: Option<Rc<Share>>,
+    parent: Option<Rc<PoolAccount>>,
     limit: usize,
     reserved: usize,
     /// It has neither, and nor has any share around it, so it only counts.
@@ -29,16 +29,16 @@ pub(crate) struct Share {
     want_many: WaitList,
 }
 
-impl Share {
+impl PoolAccount {
     /// Opens a share. The parent must [have room](Self::has_room) for `reserved`.
     pub(crate) fn open(
         arena: &Rc<Arena>,
-        parent: Option<Rc<Share>>,
+        parent: Option<Rc<PoolAccount>>,
         limit: usize,
         reserved: usize,
-    ) -> Rc<Share> {
+    ) -> Rc<PoolAccount> {
         parent.iter().for_each(|parent| parent.add(reserved));
-        Rc::new(Share {
+        Rc::new(PoolAccount {
             arena: arena.clone(),
             is_free: parent.is_none() && limit == usize::MAX && reserved == 0,
             parent,
@@ -66,7 +66,7 @@ impl Share {
 
     /// The tightest limit here or above.
     pub(crate) fn ceiling(&self) -> usize {
-        self.ancestry().map(|share| share.limit).min().unwrap_or(usize::MAX)
+        self.ancestry().map(|account| account.limit).min().unwrap_or(usize::MAX)
     }
 
     /// An empty block, not yet charged.
@@ -85,9 +85,11 @@ impl Share {
         while let Some(blocker) = self.blocker(count) {
             // Room can come from the full share, or from a reservation on the way up to it.
             let path =
-                self.ancestry().take_while(|share| !ptr::eq(*share, blocker)).chain([blocker]);
+                self.ancestry().take_while(|account| !ptr::eq(*account, blocker)).chain([blocker]);
             let places: Vec<_> = path
-                .map(|share| if count == 1 { &share.want_one } else { &share.want_many }.join())
+                .map(|account| {
+                    if count == 1 { &account.want_one } else { &account.want_many }.join()
+                })
                 .collect();
             poll_fn(|cx| {
                 if !self.blocker(count).is_some_and(|now| ptr::eq(now, blocker)) {
@@ -119,8 +121,8 @@ impl Share {
     }
 
     #[inline]
-    fn ancestry(&self) -> impl Iterator<Item = &Share> {
-        iter::successors(Some(self), |share| share.parent.as_deref())
+    fn ancestry(&self) -> impl Iterator<Item = &PoolAccount> {
+        iter::successors(Some(self), |account| account.parent.as_deref())
     }
 
     /// How much of `count` more, on top of `held`, the reservation does not cover.
@@ -131,36 +133,36 @@ impl Share {
 
     /// The nearest share whose limit stands in the way of `count` more.
     #[inline(never)]
-    fn blocker(&self, mut count: usize) -> Option<&Share> {
-        self.ancestry().find(|share| {
-            let full = count > share.limit - share.held.get();
-            count = share.beyond_reserve(share.held.get(), count);
+    fn blocker(&self, mut count: usize) -> Option<&PoolAccount> {
+        self.ancestry().find(|account| {
+            let full = count > account.limit - account.held.get();
+            count = account.beyond_reserve(account.held.get(), count);
             full
         })
     }
 
     #[inline(never)]
     fn add(&self, mut count: usize) {
-        for share in self.ancestry() {
-            let before = share.held.replace(share.held.get() + count);
-            count = share.beyond_reserve(before, count);
+        for account in self.ancestry() {
+            let before = account.held.replace(account.held.get() + count);
+            count = account.beyond_reserve(before, count);
         }
     }
 
     #[inline(never)]
     fn subtract(&self, mut count: usize) {
-        for share in self.ancestry() {
-            share.held.set(share.held.get() - count);
-            count = share.beyond_reserve(share.held.get(), count);
+        for account in self.ancestry() {
+            account.held.set(account.held.get() - count);
+            count = account.beyond_reserve(account.held.get(), count);
         }
-        for share in self.ancestry() {
-            share.want_one.wake_first();
-            share.want_many.wake_first();
+        for account in self.ancestry() {
+            account.want_one.wake_first();
+            account.want_many.wake_first();
         }
     }
 }
 
-impl Drop for Share {
+impl Drop for PoolAccount {
     fn drop(&mut self) {
         if let Some(parent) = self.parent.as_ref().filter(|_| self.reserved > 0) {
             parent.subtract(self.reserved);

@@ -1,0 +1,14 @@
+//! Small tools that know nothing of the runtime.
+
+pub(crate) mod affinity;
+mod fork;
+mod local;
+mod lock;
+mod on_drop;
+mod waitlist;
+
+pub(crate) use fork::Process;
+pub use local::Local;
+pub(crate) use lock::lock;
+pub(crate) use on_drop::OnDrop;
+pub(crate) use waitlist::WaitList;

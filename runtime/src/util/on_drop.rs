@@ -1,0 +1,11 @@
+//! A guard that runs a closure.
+
+/// Runs a closure when dropped, during a panic too.
+pub(crate) struct OnDrop<F: FnMut()>(pub(crate) F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0();
+    }
+}
