@@ -1,19 +1,22 @@
 //! Clients that are slow, and clients that stall.
 
-use crate::fixtures::{Protocol, in_service, until};
-use crate::raw::{Raw, in_every_protocol};
+use crate::fixtures::{Protocol, in_service, shared, until};
+use crate::raw::{DATA, Raw, frame, in_every_protocol};
 use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use futures_util::future::join_all;
+use http_body_util::BodyExt;
 use ringfence::time::{now, sleep};
 use ringfence::{Local, Spawner};
 use ringfence_net::TcpOptions;
 use ringfence_net::http::HttpServer;
 use ringfence_testkit::*;
+use std::cell::Cell;
 use std::io;
 use std::time::Duration;
+use tokio::io::AsyncWriteExt;
 
 /// The kernel takes the whole reply at once, and only its acknowledgements show the reader's progress.
 #[test]
@@ -100,6 +103,42 @@ fn an_upload_that_the_service_holds_up_has_not_stalled() {
         client.send(head).await;
         if !protocol.is_http2() {
             client.read_until("late").await;
+        }
+    };
+    with_simulator(|builder| run(&builder, in_every_protocol(test)));
+}
+
+#[test]
+fn a_job_gets_the_whole_of_a_body_that_outlasts_its_reply() {
+    let test = async |protocol: Protocol, scope: &Spawner| {
+        for (closes, option) in [(false, "keep-alive"), (true, "keep-alive"), (true, "close")] {
+            let (read, spawner) = (shared(Cell::new(None)), Local::new(scope.clone()));
+            let result = read.clone();
+            let early = async move |body: Body| {
+                let reading = async move {
+                    sleep(SHORT * 400).await.unwrap();
+                    result.set(Some(body.collect().await.map(|all| all.to_bytes().len()).ok()));
+                };
+                spawner.spawn("reading", reading).unwrap();
+                ([("connection", option)], "early")
+            };
+            let server = protocol.serve(scope, Router::new().route("/", post(early)));
+            let mut client = Raw::connect(protocol, server.addr, scope).await;
+            let head = client.head("POST", "/", 3);
+            client.send(head).await;
+            client.read_until("early").await;
+            for _ in 0..3 {
+                client.upload(b"x").await;
+                sleep(SHORT * 10).await.unwrap();
+            }
+            if protocol.is_http2() {
+                client.send(frame(DATA, 1, 1, &[])).await;
+            }
+            if closes {
+                client.io.shutdown().await.unwrap();
+            }
+            until(|| read.get().is_some()).await;
+            assert_eq!(read.get(), Some(Some(3)), "{closes} {option}");
         }
     };
     with_simulator(|builder| run(&builder, in_every_protocol(test)));

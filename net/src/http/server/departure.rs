@@ -28,10 +28,16 @@ pub(super) async fn until_left(link: &Link, probe: impl AsyncFn() -> bool) -> io
     while doubt < LONGEST_DOUBT {
         let delivered = link.progress.acknowledged();
         look_after(pause).await;
+        let waited = pause;
+        pause = LAST_LOOK.min(2 * pause);
+        // With no reply to cancel, what it has sent may still be wanted, as by a job that reads its body.
+        if !link.is_replying() {
+            continue;
+        }
         if link.is_broken() {
             break;
         }
-        let is_due = probes < PROBES && pause >= LAST_LOOK.min(FIRST_LOOK * 4_u32.pow(probes));
+        let is_due = probes < PROBES && waited >= LAST_LOOK.min(FIRST_LOOK * 4_u32.pow(probes));
         if is_due && probe().await {
             link.input.set(Input::Probed);
             (pause, probes) = (FIRST_LOOK, probes + 1);
@@ -40,8 +46,7 @@ pub(super) async fn until_left(link: &Link, probe: impl AsyncFn() -> bool) -> io
         let is_in_doubt = link.input.get() == Input::Ended
             && link.progress.acknowledged() == delivered
             && !link.progress.is_delivering();
-        doubt = if is_in_doubt { doubt + pause } else { Duration::ZERO };
-        pause = LAST_LOOK.min(2 * pause);
+        doubt = if is_in_doubt { doubt + waited } else { Duration::ZERO };
     }
     io::Error::new(io::ErrorKind::ConnectionAborted, "the client left")
 }

@@ -2,7 +2,7 @@
 
 use super::refusal::{self, Refusal};
 use crate::http::{deadline, trace};
-use hyper::header::{HOST, HeaderValue};
+use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue};
 use hyper::{Method, Request, Version};
 use ringfence::observe::TraceContext;
 use std::time::Duration;
@@ -14,6 +14,8 @@ pub(super) struct Asked {
     pub(super) is_head: bool,
     pub(super) is_connect: bool,
     pub(super) is_grpc: bool,
+    /// It has a body of known length, and lets its HTTP/1.1 connection go on.
+    pub(super) is_sized_keep_alive: bool,
 }
 
 /// What a valid head says of its request's scope.
@@ -22,12 +24,13 @@ pub(super) struct Terms {
     pub(super) trace: Option<TraceContext>,
 }
 
-/// One pass over the headers costs less than looking up the five that matter.
+/// One pass over the headers costs less than looking up those that matter.
 #[inline]
 pub(super) fn read<B>(request: &mut Request<B>) -> (Asked, Result<Terms, &'static Refusal>) {
     let (version, method, headers) = (request.version(), request.method(), request.headers());
     let (is_head, is_connect) = (method == Method::HEAD, method == Method::CONNECT);
-    let mut asked = Asked { version, is_head, is_connect, is_grpc: false };
+    let mut asked =
+        Asked { version, is_head, is_connect, is_grpc: false, is_sized_keep_alive: false };
     let mut terms = Terms { budget: Duration::MAX, trace: None };
     let (mut host, mut codings, mut has_budget, mut has_trace) = (None, 0, false, false);
     let mut refusal = None;
@@ -43,11 +46,16 @@ pub(super) fn read<B>(request: &mut Request<B>) -> (Asked, Result<Terms, &'stati
                 }
             }
             "content-type" => asked.is_grpc = deadline::is_grpc(headers),
+            "content-length" => {
+                asked.is_sized_keep_alive =
+                    value != "0" && !is_connect && keeps_alive(version, headers);
+            }
             "grpc-timeout" => has_budget = true,
             "traceparent" => has_trace = true,
             _ => {}
         }
     }
+    asked.is_sized_keep_alive &= codings == 0;
     if has_budget {
         match deadline::read(headers) {
             Some(budget) => terms.budget = budget,
@@ -75,6 +83,13 @@ pub(super) fn read<B>(request: &mut Request<B>) -> (Asked, Result<Terms, &'stati
     (asked, refusal.map_or(Ok(terms), Err))
 }
 
+/// Whether a message is sure to let its HTTP/1.1 connection go on.
+pub(super) fn keeps_alive(version: Version, headers: &HeaderMap) -> bool {
+    let mut options = headers.get_all(CONNECTION).into_iter();
+    version == Version::HTTP_11
+        && options.all(|it| it.as_bytes().eq_ignore_ascii_case(b"keep-alive"))
+}
+
 /// Whether it has only the characters of a host and a port (RFC 3986, 3.2.2).
 #[inline]
 fn is_host(text: &[u8]) -> bool {
@@ -90,5 +105,5 @@ fn is_host(text: &[u8]) -> bool {
         }
         allowed
     };
-    text.iter().all(|&byte| ALLOWED[usize::from(byte)])
+    text.iter().fold(true, |all, &byte| all & ALLOWED[usize::from(byte)])
 }

@@ -77,7 +77,15 @@ impl Http1 {
                 let awaiting = &state.link.awaiting;
                 awaiting.update(|it| if it == Awaiting::Body { Awaiting::Nothing } else { it });
                 let requests = state.link.requests.get();
-                let served = hyper.as_mut().poll(cx);
+                let mut served = hyper.as_mut().poll(cx);
+                if served.is_pending() && state.is_body_outlasting_reply() {
+                    // Once more, in case hyper had only yielded.
+                    served = hyper.as_mut().poll(cx);
+                    if served.is_pending() && state.is_body_outlasting_reply() {
+                        state.link.keeps_alive.set(false);
+                        hyper.as_mut().graceful_shutdown();
+                    }
+                }
                 state.is_drained.set(false);
                 if served.is_ready() {
                     return served.map(Ok);
@@ -120,6 +128,15 @@ impl Http1 {
 type Departure<'a> = Option<Pin<Box<dyn Future<Output = Option<io::Error>> + 'a>>>;
 
 impl State {
+    /// Whether the reply has ended, and its request's body is still being read. If hyper then went on
+    /// to the next request, it would never tell the body's reader of its end. So it must close instead.
+    #[inline]
+    fn is_body_outlasting_reply(&self) -> bool {
+        self.link.keeps_alive.get()
+            && matches!(self.link.awaiting.get(), Awaiting::Nothing | Awaiting::Body)
+            && !self.link.is_replying()
+    }
+
     /// Waits for the client to leave while it is the server's turn, when hyper does not read.
     #[inline]
     fn poll_departure<'a>(

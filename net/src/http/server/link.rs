@@ -60,6 +60,8 @@ pub(super) struct Link {
     /// HTTP/1.1's. For HTTP/2 it follows from the frames.
     pub(super) awaiting: Cell<Awaiting>,
     pub(super) pause: Cell<Option<Pause>>,
+    /// The latest request has a body of known length, and neither it nor its reply ends the connection.
+    pub(super) keeps_alive: Cell<bool>,
     /// Set if it speaks HTTP/2.
     pub(super) frames: OnceCell<Box<RefCell<Frames>>>,
     /// The server is stopping or needs the room, so the connection is to end after its requests.
@@ -82,6 +84,7 @@ impl Link {
             input: Cell::new(Input::Open),
             awaiting: Cell::new(Awaiting::Request),
             pause: Cell::new(None),
+            keeps_alive: Cell::new(false),
             frames: OnceCell::new(),
             closing: Event::new(),
             is_cancelled: Cell::new(false),

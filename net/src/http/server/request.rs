@@ -153,6 +153,8 @@ impl<B: Body> Future for Handle<'_, B> {
         if task.is_err() || link.closing.is_set() {
             make_last(&mut reply, asked);
         }
+        let keeps_alive = || head::keeps_alive(reply.version(), reply.headers());
+        link.keeps_alive.set(asked.is_sized_keep_alive && keeps_alive());
         Poll::Ready(Ok(reply))
     }
 }
