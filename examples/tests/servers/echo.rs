@@ -80,9 +80,10 @@ fn peers_that_reset_or_flood_cost_only_their_own_connections() {
 #[test]
 fn a_connection_past_the_limit_waits_its_turn() {
     on_each_driver(|driver| {
-        let echo = Process::start(ECHO, driver, &format!("--max-connections 1 {PATIENT}"));
+        let mut echo = Process::start(ECHO, driver, &format!("--max-connections 1 {PATIENT}"));
         let (first, mut second) = (echo.served(), echo.connect());
         second.write_all(b"x").unwrap();
+        echo.await_log("clients wait at the limit of 1 connections");
         second.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
         second.read(&mut [0]).unwrap_err();
         drop(first);

@@ -1,100 +1,42 @@
 //! The gateway between programs that we did not write: curl, h2load and wrk in front, nginx behind.
 
-use crate::process::{PATIENT, PROXY, Process, assert_closed, eventually, on_each_driver, patient};
+use crate::process::{PATIENT, PROXY, Process, assert_closed, on_each_driver, patient};
 use nix::sys::signal::Signal;
-use ringfence_testkit::{ANY_PORT, Scratch, scratch, skip};
-use socket2::{Domain, Socket, Type};
+use ringfence_testkit::{ANY_PORT, Nginx, have_programs, output_of, reserve_port};
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::process::{Child, Command};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 
 const GATEWAY: &str = env!("CARGO_BIN_EXE_gateway");
 
 const PAGE: &str = r#"{"a":"first","b":"a \"quoted\"\nline"}"#;
 
-/// Whether all of `programs` are installed. If not, the test is skipped aloud.
-fn have(programs: &[&str]) -> bool {
-    let missing = programs.iter().find(|program| Command::new(program).arg("-v").output().is_err());
-    missing.inspect(|program| skip(&format!("{program} is not installed"))).is_none()
-}
-
-/// Runs a command that must succeed, and returns what it printed.
-fn run(line: &str) -> String {
-    let mut words = line.split_whitespace();
-    let output = Command::new(words.next().unwrap()).args(words).output().unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
 /// The body, then the HTTP version and the status, with `|` between.
 fn curl(arguments: &str) -> String {
-    run(&format!("curl -qsS --noproxy * -m 60 -w |%{{http_version}}|%{{http_code}} {arguments}"))
+    output_of(&format!(
+        "curl -qsS --noproxy * -m 60 -w |%{{http_version}}|%{{http_code}} {arguments}"
+    ))
 }
 
-/// A port that nobody else is given, and that refuses until another socket listens on it.
-fn reserve() -> (Socket, SocketAddr) {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.set_reuse_address(true).and(socket.bind(&ANY_PORT.into())).unwrap();
-    let addr = socket.local_addr().unwrap().as_socket().unwrap();
-    (socket, addr)
+fn nginx() -> Option<Nginx> {
+    let nginx = Nginx::start(
+        r#"location /a { return 200 "first"; }
+        location /b { return 200 'a "quoted"\nline'; }
+        location = /binary {}
+        location /moved { return 302 /a; }
+        location /seen { return 200 "$server_protocol $http_grpc_timeout"; }"#,
+    )?;
+    fs::write(nginx.file("most"), vec![b'x'; 1 << 20]).unwrap();
+    fs::write(nginx.file("more"), vec![b'x'; (1 << 20) + 1]).unwrap();
+    fs::write(nginx.file("binary"), [0xff]).unwrap();
+    Some(nginx)
 }
 
-struct Nginx {
-    child: Child,
-    plain: SocketAddr,
-    secure: SocketAddr,
-    /// Holds `cert` and `key`, which are for `localhost`.
-    dir: Scratch,
-}
-
-impl Nginx {
-    fn start() -> Nginx {
-        let (dir, (_held, plain), (_also_held, secure)) = (scratch(), reserve(), reserve());
-        let root = dir.join("").display().to_string();
-        run(&format!(
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
-             -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:false \
-             -out {root}cert -keyout {root}key"
-        ));
-        fs::write(dir.join("most"), vec![b'x'; 1 << 20]).unwrap();
-        fs::write(dir.join("more"), vec![b'x'; (1 << 20) + 1]).unwrap();
-        fs::write(dir.join("binary"), [0xff]).unwrap();
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-        let temporary = temporary.map(|kind| format!("{kind}_temp_path {root};")).concat();
-        let config = format!(
-            r#"daemon off; master_process off; pid {root}pid; events {{}}
-            http {{ access_log off; {temporary} server {{
-                listen {plain}; listen {secure} ssl http2; root {root};
-                ssl_certificate {root}cert; ssl_certificate_key {root}key;
-                location /a {{ return 200 "first"; }}
-                location /b {{ return 200 'a "quoted"\nline'; }}
-                location = /binary {{}}
-                location /moved {{ return 302 /a; }}
-                location /seen {{ return 200 "$server_protocol $http_grpc_timeout"; }}
-            }} }}"#
-        );
-        fs::write(dir.join("conf"), config).unwrap();
-        let arguments = ["-e", "stderr", "-p", &root, "-c", "conf"];
-        let child = Command::new("nginx").args(arguments).spawn().unwrap();
-        let nginx = Nginx { child, plain, secure, dir };
-        eventually("nginx listens", || {
-            [plain, secure].iter().all(|at| TcpStream::connect(at).is_ok())
-        });
-        nginx
-    }
-
-    /// The flags of a gateway whose page is [`PAGE`].
-    fn page(&self) -> String {
-        let (plain, port) = (self.plain, self.plain.port());
-        format!("--upstream a=http://{plain}/a --upstream b=http://localhost:{port}/b")
-    }
-}
-
-impl Drop for Nginx {
-    fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
-    }
+/// The flags of a gateway whose page is [`PAGE`].
+fn page(nginx: &Nginx) -> String {
+    let (plain, port) = (nginx.plain, nginx.plain.port());
+    format!("--upstream a=http://{plain}/a --upstream b=http://localhost:{port}/b")
 }
 
 fn gateway(driver: &str, flags: &str) -> Process {
@@ -110,20 +52,17 @@ fn asked(upstream: &TcpListener) -> TcpStream {
 
 #[test]
 fn curl_gets_the_page_from_nginx_in_every_protocol() {
-    if !have(&["curl", "nginx", "openssl"]) {
-        return;
-    }
-    let nginx = Nginx::start();
-    let [cert, key] = ["cert", "key"].map(|name| nginx.dir.join(name).display().to_string());
+    let (true, Some(nginx)) = (have_programs(&["curl"]), nginx()) else { return };
+    let [cert, key] = ["cert", "key"].map(|name| nginx.file(name).display().to_string());
     on_each_driver(|driver| {
-        let plain = gateway(driver, &nginx.page());
+        let plain = gateway(driver, &page(&nginx));
         let url = format!("http://{}", plain.addr);
         assert_eq!(curl(&format!("{url}/hello")), "Hello, World!|1.1|200");
         assert_eq!(curl(&format!("{url}/page")), format!("{PAGE}|1.1|200"));
         assert_eq!(curl(&format!("--http2-prior-knowledge {url}/page")), format!("{PAGE}|2|200"));
 
         let secure =
-            gateway(driver, &format!("{} --tls-cert {cert} --tls-key {key}", nginx.page()));
+            gateway(driver, &format!("{} --tls-cert {cert} --tls-key {key}", page(&nginx)));
         let url = format!("--cacert {cert} https://localhost:{}/page", secure.addr.port());
         assert_eq!(curl(&format!("--http1.1 {url}")), format!("{PAGE}|1.1|200"));
         assert_eq!(curl(&url), format!("{PAGE}|2|200"));
@@ -138,10 +77,8 @@ fn curl_gets_the_page_from_nginx_in_every_protocol() {
 
 #[test]
 fn an_upstream_that_fails_is_named_in_a_502() {
-    if !have(&["curl", "nginx", "openssl"]) {
-        return;
-    }
-    let (nginx, (_held, refusing)) = (Nginx::start(), reserve());
+    let (true, Some(nginx)) = (have_programs(&["curl"]), nginx()) else { return };
+    let (_held, refusing) = reserve_port();
     let silent = TcpListener::bind(ANY_PORT).unwrap();
     let (plain, silent_addr) = (nginx.plain, silent.local_addr().unwrap());
     on_each_driver(|driver| {
@@ -165,7 +102,7 @@ fn an_upstream_that_fails_is_named_in_a_502() {
 
 #[test]
 fn the_deadline_is_a_504_and_a_malformed_one_a_400() {
-    if !have(&["curl"]) {
+    if !have_programs(&["curl"]) {
         return;
     }
     let silent = TcpListener::bind(ANY_PORT).unwrap();
@@ -207,18 +144,18 @@ fn a_client_that_leaves_closes_the_upstream_and_one_that_stays_is_answered_after
 
 #[test]
 fn h2load_and_wrk_see_no_error() {
-    if !have(&["h2load", "wrk", "nginx", "openssl"]) {
-        return;
-    }
-    let nginx = Nginx::start();
+    let (true, Some(nginx)) = (have_programs(&["h2load", "wrk"]), nginx()) else { return };
     on_each_driver(|driver| {
-        let gateway = gateway(driver, &nginx.page());
+        let gateway = gateway(driver, &page(&nginx));
         for protocol in ["", "--h1"] {
-            let report =
-                run(&format!("h2load {protocol} -n 300 -c 4 -m 8 http://{}/page", gateway.addr));
+            let report = output_of(&format!(
+                "h2load {protocol} -n 300 -c 4 -m 8 http://{}/page",
+                gateway.addr
+            ));
             assert!(report.contains("300 succeeded") && report.contains("300 2xx"), "{report}");
         }
-        let report = run(&format!("wrk -t 1 -c 8 -d 1 --timeout 60 http://{}/page", gateway.addr));
+        let report =
+            output_of(&format!("wrk -t 1 -c 8 -d 1 --timeout 60 http://{}/page", gateway.addr));
         assert!(report.contains(" requests in "), "{report}");
         assert!(!report.contains("Socket errors") && !report.contains("Non-2xx"), "{report}");
         gateway.signal(Signal::SIGTERM);
@@ -249,19 +186,16 @@ fn a_bad_url_or_certificate_is_an_error_before_it_listens() {
 
 #[test]
 fn with_more_clients_than_descriptors_the_excess_waits_and_all_are_served() {
-    if !have(&["h2load", "nginx", "openssl"]) {
-        return;
-    }
-    let nginx = Nginx::start();
+    let (true, Some(nginx)) = (have_programs(&["h2load"]), nginx()) else { return };
     on_each_driver(|driver| {
         let limited = |binary, flags: String| {
             let flags = format!("--no-pin --cores 2 {PATIENT} {flags}");
             Process::start_after("ulimit -n 128; exec", binary, driver, &flags)
         };
-        let gateway = limited(GATEWAY, format!("--timeout 1h {}", nginx.page()));
+        let gateway = limited(GATEWAY, format!("--timeout 1h {}", page(&nginx)));
         let proxy = limited(PROXY, format!("--upstream {}", nginx.plain));
         for url in [format!("{}/page", gateway.addr), format!("{}/a", proxy.addr)] {
-            let report = run(&format!("h2load --h1 -n 600 -c 200 http://{url}"));
+            let report = output_of(&format!("h2load --h1 -n 600 -c 200 http://{url}"));
             assert!(report.contains("600 succeeded") && report.contains("600 2xx"), "{report}");
         }
     });
