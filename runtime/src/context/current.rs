@@ -26,7 +26,7 @@ impl Core {
         work()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn with_current<T>(work: impl FnOnce(Option<&Rc<Core>>) -> T) -> T {
         let current = CURRENT.get();
         // SAFETY: `enter` took it from an `Rc`, which it holds until it has cleared this. That call
@@ -48,7 +48,7 @@ impl Core {
             .expect("no ringfence runtime is running on this thread: use `Runtime::block_on`")
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn assert_current(&self) {
         assert!(
             ptr::eq(CURRENT.get(), self),

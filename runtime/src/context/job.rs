@@ -3,7 +3,7 @@
 use crate::context::Core;
 use crate::context::inbox::{Inbox, Message};
 use crate::error::{Cancelled, Hook, Panic, Report, ReportKind};
-use crate::tree::{NodeId, NodePtr, Notify, Stop, Work};
+use crate::tree::{NodeId, NodePtr, Stop, Work};
 use crate::util::lock;
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -62,7 +62,7 @@ impl<T> Job<T> {
         poll_fn(|cx| {
             self.core.assert_current();
             self.core.set_waker(self.node, cx.waker());
-            if self.node.work.get() == Work::Done { Poll::Ready(()) } else { Poll::Pending }
+            if self.node.work() == Work::Done { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
         let value = lock(&self.outcome).value.take();
@@ -78,14 +78,12 @@ impl<T> Job<T> {
 impl<T> Drop for Job<T> {
     fn drop(&mut self) {
         self.core.with_tree(|tree| {
-            self.node.held.set(false);
-            let is_done = self.node.work.get() == Work::Done;
+            let is_done = self.node.work() == Work::Done;
             let mut outcome = lock(&self.outcome);
             if !is_done || outcome.value.is_some() {
                 outcome.orphaned = Some((self.node.path(), self.core.hook.clone()));
             }
-            tree.set_notify(self.node, Notify::NOBODY);
-            if is_done { tree.remove(self.node) } else { tree.stop(self.node) }
+            tree.release(self.node);
         });
     }
 }

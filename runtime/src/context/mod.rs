@@ -1,5 +1,6 @@
 //! A core's state.
 
+mod admit;
 mod current;
 mod frame;
 pub(crate) mod inbox;
@@ -70,7 +71,7 @@ impl Core {
     }
 
     /// Works on the tree, and afterwards runs the user code that the work called for.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn with_tree<T>(&self, work: impl FnOnce(&Tree) -> T) -> T {
         let result = work(&self.tree);
         self.flush();
@@ -78,14 +79,14 @@ impl Core {
     }
 
     /// Runs the user code that work on the tree has called for.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn flush(&self) {
         if self.tree.has_deferred.get() {
             self.run_deferred();
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn root(&self) -> NodePtr {
         self.tree.root
     }
@@ -118,7 +119,7 @@ impl Core {
     }
 
     /// The driver. No user code may run while it is borrowed, so no request may be dropped.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn driver(&self) -> RefMut<'_, Dispatcher> {
         RefMut::map(self.driver.borrow_mut(), |driver| {
             driver.as_mut().expect("the runtime is alive while it polls")
@@ -196,14 +197,14 @@ impl Core {
         name: Option<&'static str>,
         fault: Fault<E>,
     ) -> Failure<E> {
-        Failure::new(name.unwrap_or(node.name.get()), fault, self.origin(node, name))
+        Failure::new(name.unwrap_or(node.name()), fault, self.origin(node, name))
     }
 
     /// Reports that `node`, or its child `name`, is cleanup that cannot run to its end, and has the
     /// nearest scope fail for it.
     #[cold]
     pub(crate) fn skip_cleanup(&self, node: NodePtr, name: Option<&'static str>) {
-        self.tree.leave_skipped(node, name.unwrap_or(node.name.get()));
+        self.tree.leave_skipped(node, name.unwrap_or(node.name()));
         let report = || {
             self.report(ReportKind::SkippedCleanup, node, name, None);
             self.flush();

@@ -21,62 +21,49 @@ pub(crate) struct Op {
 impl Op {
     /// Starts an operation. The caller has been admitted, so its node is not cancelled. `request` is
     /// called when its place is ready, which saves moving it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn start(
         core: &Rc<Core>,
         notify: Notify,
         sink: Rc<dyn Sink>,
         request: impl FnOnce() -> Request,
     ) -> Op {
-        let node = core.tree.insert(core.node(), Kind::Op, "");
-        let (id, name) = core.driver().submit(node.id().slot(), sink, request);
-        node.name.set(name);
-        node.set_in_flight(id);
-        core.tree.set_notify(node, notify);
+        let submit = |slot| core.driver().submit(slot, sink, request);
+        let node = core.tree.insert_op(core.node(), notify, submit);
         Op { core: core.clone(), node: Some(node) }
     }
 
-    /// Whether an operation is in flight with nobody holding it, and is not stopping.
-    #[inline]
-    pub(crate) fn is_standing(node: NodePtr) -> bool {
-        !node.held.get() && node.work.get() == Work::InFlight
-    }
-
     /// Takes hold of an operation, if it is standing.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn resume(core: &Rc<Core>, node: NodePtr, notify: Notify) -> Option<Op> {
-        if !Op::is_standing(node) {
+        if !node.is_standing() {
             return None;
         }
-        node.held.set(true);
-        core.tree.set_notify(node, notify);
-        core.tree.adopt(node, core.node());
-        core.flush();
+        core.with_tree(|tree| tree.resume(node, core.node(), notify));
         Some(Op { core: core.clone(), node: Some(node) })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn node(&self) -> NodePtr {
         self.node.expect("the hold has not ended")
     }
 
     /// Ends the hold, and leaves the operation armed under `home` if it is still in flight.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn leave_standing(mut self, home: NodeId) {
         let (tree, node) = (&self.core.tree, self.node());
         // It may be the wrong node, since a pool can come from another runtime (the tree's rule 3).
-        let home = tree.resolve(home).filter(|home| home.kind.get() == Kind::Scope);
-        if let (Work::InFlight, Some(home)) = (node.work.get(), home) {
+        let home = tree.resolve(home).filter(|home| home.kind() == Kind::Scope);
+        if let (Work::InFlight, Some(home)) = (node.work(), home) {
             self.node = None;
-            node.held.set(false);
-            tree.set_notify(node, Notify::NOBODY);
+            tree.detach(node);
             tree.adopt(node, home);
             self.core.flush();
         }
     }
 
     /// Waits for the final completion: a count, or a negated error number.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn poll_end(&self, cx: &Context<'_>) -> Poll<i32> {
         self.core.assert_current();
         if let Some(result) = self.node().result() {
@@ -92,7 +79,7 @@ impl Op {
     }
 
     /// The kernel's answer, which stands even if the scope was cancelled meanwhile (G4).
-    #[inline(always)]
+    #[inline]
     pub(crate) fn outcome(&self, result: i32) -> io::Result<usize> {
         if result == -libc::ECANCELED {
             self.check()?;
@@ -102,23 +89,12 @@ impl Op {
 }
 
 impl Drop for Op {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         if let Some(node) = self.node {
-            release(&self.core, node);
+            self.core.with_tree(|tree| tree.release(node));
         }
     }
-}
-
-fn release(core: &Core, node: NodePtr) {
-    if node.work.get() == Work::Done {
-        core.tree.remove(node);
-    } else {
-        node.held.set(false);
-        core.tree.set_notify(node, Notify::NOBODY);
-        core.tree.stop(node);
-    }
-    core.flush();
 }
 
 /// Runs a request whose fruits nobody needs if its future is gone. Returns it with its count or

@@ -26,15 +26,15 @@ impl PollTracker {
     /// Notes that `node` is being polled.
     #[cold]
     pub(super) fn enter(&self, node: NodePtr) {
-        let (mut polling, kind) = (self.polling(), node.kind.get());
+        let (mut polling, kind) = (self.polling(), node.kind());
         // Passing through a timeout is not progress: the task still has not yielded.
         let step = u64::from(matches!(kind, Kind::Root | Kind::Scope | Kind::Task));
         let depth = polling.path.len();
         polling.entered.push((depth, step));
         polling.step += step;
         // A scope polls its tasks from outside its own body.
-        let scope = node.parent.get().filter(|_| kind == Kind::Task);
-        polling.path.extend(scope.into_iter().chain([node]).map(|node| node.name.get()));
+        let scope = node.parent().filter(|_| kind == Kind::Task);
+        polling.path.extend(scope.into_iter().chain([node]).map(|node| node.name()));
     }
 
     #[cold]

@@ -9,7 +9,7 @@ pub(crate) struct Span(#[cfg(feature = "tracing")] tracing::Span);
 
 impl Span {
     /// A copy of the span in `cell`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn peek(cell: &Cell<Span>) -> Span {
         let span = cell.replace(Span::none());
         cell.set(span.clone());
@@ -27,7 +27,7 @@ impl Span {
             target: "ringfence",
             parent: parent.map_or_else(|| tracing::Span::current().id(), |parent| parent.0.id()),
             "task",
-            name = node.name.get(),
+            name = node.name(),
             task_id = %core.with_tree(|tree| tree.task_id(node)),
             parent_id = core.with_tree(|tree| tree.spanned_parent(node)).map(tracing::field::display),
             trace_id = node.trace_id().map(tracing::field::display),

@@ -37,7 +37,7 @@ impl Wait {
     pub(crate) fn poll(&self, cx: &Context<'_>) -> Poll<Result<(), Cancelled>> {
         self.core.assert_current();
         self.core.set_waker(self.node, cx.waker());
-        if self.node.work.get() == Work::Done {
+        if self.node.work() == Work::Done {
             return Poll::Ready(Ok(()));
         }
         self.node.check()?;

@@ -39,7 +39,7 @@ pub(crate) struct OwnWaker(u64);
 
 impl OwnWaker {
     /// Runs `poll` with it. Next to the future, the compiler can see which waker this is.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn lend<T>(self, poll: impl FnOnce(&mut Context<'_>) -> T) -> T {
         // SAFETY: the data is never dereferenced, and every function of the table is safe to call
         // with any value on any thread.
@@ -49,36 +49,36 @@ impl OwnWaker {
 }
 
 impl Core {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn waker(&self, node: NodePtr) -> OwnWaker {
         OwnWaker(self.bits(node))
     }
 
-    #[inline(always)]
+    #[inline]
     fn bits(&self, node: NodePtr) -> u64 {
         self.tree.core_bits | node.id().0
     }
 
-    #[inline(always)]
+    #[inline]
     fn own(&self, bits: u64) -> Option<NodeId> {
         let node = bits ^ self.tree.core_bits;
         (node >> NodeId::BITS == 0).then_some(NodeId(node))
     }
 
     /// The node that a waker wakes, if it is one of this core's.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn recognise(&self, waker: &Waker) -> Option<NodeId> {
         self.own(waker.data().addr() as u64).filter(|_| ptr::eq(waker.vtable(), &VTABLE))
     }
 
     /// A waker in the form that the tree takes. This may run user code.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn notify(&self, waker: &Waker) -> Notify {
         self.recognise(waker).map_or_else(|| Notify::Foreign(waker.clone()), Notify::Node)
     }
 
     /// Has `node` wake `waker`. This may run user code, so look at the node afterwards.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set_waker(&self, node: NodePtr, waker: &Waker) {
         let notify = self.notify(waker);
         self.with_tree(|tree| tree.set_notify(node, notify));

@@ -242,7 +242,7 @@ impl Dispatcher {
 
     /// Queues a request for the next turn, and returns its id and name. `tag` comes back in its
     /// completions.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn submit(
         &mut self,
         tag: u32,
@@ -319,7 +319,7 @@ impl Dispatcher {
     }
 
     /// The next thing that the last turn brought.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn next_completion(&mut self) -> Option<Completion> {
         loop {
             let (id, event) = self.table.events.pop_front()?;
@@ -381,7 +381,7 @@ fn open(
 }
 
 /// Takes account of one attempt at a request, and says whether another is needed.
-#[inline(always)]
+#[inline]
 fn goes_on(request: &mut Request, result: i32, arena: &Rc<Arena>) -> bool {
     match request {
         Request::Send { socket, rest, owed } if result > 0 => {

@@ -50,7 +50,7 @@ impl Request {
     /// Whether it waits in epoll even on io_uring. A ring holds its requests' files open, past a
     /// `close` and for some milliseconds past the death of the process. That would keep a port
     /// bound, or a pipe open, when its owner is gone.
-    #[inline(always)]
+    #[inline]
     pub(super) fn waits_in_epoll(&self) -> bool {
         match self {
             Request::Accept { .. } => true,
@@ -60,7 +60,7 @@ impl Request {
     }
 
     /// The name under which it shows in the task tree.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Request::Accept { .. } => "accept",

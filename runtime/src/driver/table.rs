@@ -30,7 +30,7 @@ impl OpId {
 /// while the driver is borrowed.
 pub(crate) trait Sink {
     /// Bytes from a [`Request::Recv`].
-    #[inline(always)]
+    #[inline]
     fn received(&self, _bytes: Chunk) {}
 
     /// The request is back, with a count or a negated error number.
@@ -79,13 +79,13 @@ impl Table {
     }
 
     /// Passes on bytes that a receive has brought, before its end.
-    #[inline(always)]
+    #[inline]
     pub(super) fn received(&mut self, id: OpId, bytes: Chunk) {
         self.events.push_back((id, Event::Received(bytes)));
     }
 
     /// Records the final completion: a count, or a negated error number.
-    #[inline(always)]
+    #[inline]
     pub(super) fn end(&mut self, id: OpId, result: i32) {
         self.get(id).expect("a request ends once").stage = Stage::Ended;
         self.events.push_back((id, Event::Ended(result)));
@@ -98,7 +98,7 @@ impl Table {
         self.entries.len() - self.vacant.len()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn insert(
         &mut self,
         tag: u32,
@@ -136,7 +136,7 @@ impl Table {
         self.get(id).is_some_and(|entry| entry.stage == stage)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn remove(&mut self, id: OpId) -> (Request, Rc<dyn Sink>) {
         self.vacant.push(id.key);
         let entry = self.entries[id.key as usize].take().expect("a request is removed once");

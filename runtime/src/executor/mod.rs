@@ -13,13 +13,13 @@ use crate::driver::Completion;
 use crate::driver::choice::DriverChoice;
 use crate::error::{Panic, ReportKind};
 use crate::observe::CoreObserver;
-use crate::tree::{Count, Kind, NodePtr, Tree};
+use crate::tree::{Kind, Life, NodePtr, Tree, Waiting};
 use crate::util::OnDrop;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
-use std::{fmt, io, mem};
+use std::{fmt, io};
 
 /// Polls between two turns of the driver, while tasks keep each other ready.
 const POLLS_PER_TURN: i64 = 64;
@@ -66,7 +66,9 @@ impl Runtime {
             self.core.catch_up();
             let output = Panic::catch(|| self.run(future));
             self.settle(|tree| tree.settle(tree.root));
-            self.report_forgotten();
+            for name in self.core.tree.count_forgotten() {
+                self.core.report(ReportKind::ForgottenScope, self.core.root(), Some(name), None);
+            }
             output
         });
         output.unwrap_or_else(|panic| panic.resume())
@@ -77,7 +79,7 @@ impl Runtime {
         let core = &*self.core;
         core.with_tree(Tree::start_job_graces);
         while !core.with_tree(&is_settled) {
-            core.root().woken.set(false);
+            core.root().take_woken();
             self.turn();
         }
         for name in core.with_tree(Tree::abandon_jobs) {
@@ -90,7 +92,7 @@ impl Runtime {
         let mut future = pin!(future);
         let waker = core.waker(core.root());
         loop {
-            core.root().woken.set(false);
+            core.root().take_woken();
             if let Poll::Ready(output) =
                 core.poll_task(core.root(), || waker.lend(|cx| future.as_mut().poll(cx)))
             {
@@ -109,7 +111,7 @@ impl Runtime {
 
     #[inline]
     fn is_woken(&self) -> bool {
-        self.core.root().woken.get()
+        self.core.root().waiting() == Waiting::Woken
     }
 
     /// Gives the driver a turn, sleeping until something happens unless the root is ready.
@@ -156,7 +158,7 @@ impl Runtime {
             "the ringfence driver cannot go on: {error}"
         );
         // A standing receive is armed, but nobody waits for it.
-        let waits = |node: &NodePtr| node.kind.get() != Kind::Op || node.held.get();
+        let waits = |node: &NodePtr| node.kind() != Kind::Op || node.life() == Life::Awaited;
         let innermost = |node: &NodePtr| waits(node) && !node.children().any(|child| waits(&child));
         let line = |node: NodePtr| format!("\n  /{}", node.path().join("/"));
         let mut waiting: Vec<_> =
@@ -189,22 +191,6 @@ impl Runtime {
                 }
             }
             core.flush();
-        }
-    }
-
-    /// Reports the scopes that have outlived `block_on`.
-    fn report_forgotten(&self) {
-        let (core, root) = (&self.core, self.core.root());
-        let scopes = root.children().filter(|child| !child.kind.get().is_leaf());
-        let new = scopes
-            .filter(|scope| !scope.add_extra(|extra| mem::replace(&mut extra.reported, true)));
-        let forgotten: Vec<_> = core.with_tree(|tree| {
-            new.inspect(|&scope| tree.count(scope, Count::ForgottenScope))
-                .map(|scope| scope.name.get())
-                .collect()
-        });
-        for name in forgotten {
-            core.report(ReportKind::ForgottenScope, root, Some(name), None);
         }
     }
 }

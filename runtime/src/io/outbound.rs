@@ -33,7 +33,7 @@ pub(super) struct Outbound {
 }
 
 impl Outbound {
-    #[inline(always)]
+    #[inline]
     pub(super) fn ended(&self, rest: &Payload, stopped_half_way: bool) {
         self.sending.set(false);
         if stopped_half_way {
@@ -57,7 +57,7 @@ impl Outbound {
 impl Shared {
     /// Starts a send whose turn it is. The caller has been admitted. What is `owed` is kept as unsent
     /// even if none of it goes out.
-    #[inline(always)]
+    #[inline]
     pub(super) fn start_send(
         self: &Rc<Self>,
         notify: Notify,
@@ -150,7 +150,7 @@ impl<'a> Sending<'a, '_> {
         Sending { socket, stage: Stage::Fresh(payload), buffers: PhantomData }
     }
 
-    #[inline(always)]
+    #[inline]
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let (socket, outbound) = (self.socket, &self.socket.outbound);
         if let Stage::InFlight(op) = &self.stage {
@@ -189,7 +189,7 @@ impl<'a> Sending<'a, '_> {
 }
 
 impl Stage<'_> {
-    #[inline(always)]
+    #[inline]
     fn take_payload(&mut self) -> Payload {
         match mem::replace(self, Stage::Ended) {
             Stage::Fresh(payload) => payload,

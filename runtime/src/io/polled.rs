@@ -182,7 +182,7 @@ impl Drop for LastSend {
         // Otherwise all went out, or the connection broke by itself.
         if node.result().is_none_or(|result| result == -libc::ECANCELED) {
             self.socket.handle.reset_on_close();
-            let scope = node.ancestry().find(|node| node.kind.get() == Kind::Scope);
+            let scope = node.ancestry().find(|node| node.kind() == Kind::Scope);
             let scope_fails = scope.is_some_and(|scope| scope.check().is_err());
             if let Some(core) = self.socket.core.get()
                 && !(scope_fails || self.linger.is_zero())
@@ -328,7 +328,7 @@ fn copy(parts: &[IoSlice<'_>], account: &Rc<PoolAccount>) -> Option<(Payload, us
 }
 
 /// Fills one buffer from `part` and then from `parts`. `part` is left empty only if all has been taken.
-#[inline(always)]
+#[inline]
 fn fill<'a>(
     part: &mut &'a [u8],
     parts: &mut impl Iterator<Item = &'a [u8]>,

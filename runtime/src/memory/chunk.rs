@@ -30,7 +30,7 @@ impl Arena {
     }
 
     /// An empty chunk with a whole block to itself.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take(self: &Rc<Self>) -> Chunk {
         let cached = self.cache.borrow_mut().pop();
         let fresh =
@@ -69,7 +69,7 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     /// Counts the block against `share` until its last view is dropped.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn charge(&self, account: &Rc<PoolAccount>) {
         account.acquire();
         let previous = self.block.charge.replace(Some(account.clone()));
@@ -116,7 +116,7 @@ impl Chunk {
     }
 
     /// The block's vector, cut off at the end of this view, if nothing else shares it.
-    #[inline(always)]
+    #[inline]
     fn vec_mut(&mut self) -> Option<&mut Vec<u8>> {
         let Storage::Vec(vec) = &mut Rc::get_mut(&mut self.block)?.storage else { return None };
         vec.truncate(self.end);
@@ -154,7 +154,7 @@ impl Chunk {
     ///
     /// # Safety
     /// The first `count` bytes of [`spare`](Self::spare) must have been written.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn assume_filled(&mut self, count: usize) {
         let vec = self.vec_mut().expect("only an unshared block has spare room");
         assert!(count <= vec.capacity() - vec.len());

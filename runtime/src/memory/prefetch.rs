@@ -12,7 +12,7 @@ pub(crate) fn prefetch(start: *const (), len: usize) {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[inline(always)]
+#[inline]
 fn line(address: *const ()) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
     // SAFETY: every x86-64 processor has SSE, and a prefetch neither reads nor faults.

@@ -183,12 +183,12 @@ impl CoreObserver {
             id: tree.task_id(node),
             parent: tree.parent_id(node),
             trace: node.trace_id(),
-            name: node.name.get(),
+            name: node.name(),
             kind,
-            started: self.clock.instant(node.born.get()),
+            started: self.clock.instant(node.born()),
             cancelled: node
                 .cause()
-                .map(|cause| (self.clock.instant(cause.at.max(node.born.get())), cause.cancelled)),
+                .map(|cause| (self.clock.instant(cause.at.max(node.born())), cause.cancelled)),
             ended: self.clock.instant(now),
         };
         let (lifetimes, overwritten) = &mut *lock(&self.observer.0.recorded);

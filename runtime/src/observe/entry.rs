@@ -2,7 +2,7 @@
 
 use crate::driver::Tick;
 use crate::error::Cancelled;
-use crate::tree::{Kind, Node, Run, TaskId, TraceId, Tree, Work};
+use crate::tree::{Kind, Life, Node, Run, TaskId, TraceId, Tree, Waiting, Work};
 use std::time::Duration;
 
 /// What an [`Entry`] is.
@@ -24,7 +24,7 @@ pub enum EntryKind {
 impl EntryKind {
     /// `None` for a wait or an operation, which shows in its parent's entry.
     pub(super) fn of(node: &Node) -> Option<EntryKind> {
-        match node.kind.get() {
+        match node.kind() {
             Kind::Root => Some(EntryKind::Root),
             Kind::Scope => Some(EntryKind::Scope),
             Kind::Timeout | Kind::IdleTimeout => Some(EntryKind::Timeout),
@@ -101,15 +101,15 @@ pub(super) fn entries(tree: &Tree, now: Tick) -> Vec<Entry> {
         let deadline = if kind == EntryKind::Shield {
             node.effective_deadline()
         } else {
-            inherited.min(node.deadline.get())
+            inherited.min(node.deadline())
         };
         let (mut operations, mut waits) = (Vec::new(), Vec::new());
-        waits.extend(node.awaits_task.get().then_some("join"));
+        waits.extend((node.waiting() == Waiting::Task).then_some("join"));
         for child in node.children() {
-            match child.kind.get() {
-                _ if child.work.get() == Work::Done => {}
-                Kind::Wait => waits.push(child.name.get()),
-                kind if kind.is_leaf() => operations.push(child.name.get()),
+            match child.kind() {
+                _ if child.work() == Work::Done => {}
+                Kind::Wait => waits.push(child.name()),
+                kind if kind.is_leaf() => operations.push(child.name()),
                 _ => to_visit.push((child, depth + 1, deadline)),
             }
         }
@@ -117,32 +117,32 @@ pub(super) fn entries(tree: &Tree, now: Tick) -> Vec<Entry> {
             id: tree.task_id(node),
             parent: tree.parent_id(node),
             trace: node.trace_id(),
-            name: node.name.get(),
+            name: node.name(),
             kind,
             depth,
             state: state(&node),
-            age: now.since(node.born.get()),
+            age: now.since(node.born()),
             time_left: (deadline != Tick::NEVER).then(|| deadline.since(now)),
             cancelled: node.cancelled(),
             operations,
             waits,
-            buffers: node
-                .extra(|extra| extra.pool.upgrade())
-                .flatten()
-                .map_or(0, |pool| pool.held()),
+            buffers: node.pool().map_or(0, |pool| pool.held()),
         });
     }
     entries
 }
 
 fn state(node: &Node) -> EntryState {
-    match node.kind.get() {
-        _ if node.is_cancelled() || node.joining.get() || node.work.get() == Work::Stopping => {
+    match node.kind() {
+        _ if node.is_cancelled()
+            || node.life() == Life::Joining
+            || node.work() == Work::Stopping =>
+        {
             EntryState::CleaningUp
         }
-        Kind::Task if node.work.get() == Work::Queued => EntryState::Queued,
-        Kind::Task if node.run.get() != Run::Idle => EntryState::Running,
-        Kind::Scope | Kind::Root if node.woken.get() => EntryState::Running,
+        Kind::Task if node.work() == Work::Queued => EntryState::Queued,
+        Kind::Task if node.run() != Run::Idle => EntryState::Running,
+        Kind::Scope | Kind::Root if node.waiting() == Waiting::Woken => EntryState::Running,
         _ => EntryState::Waiting,
     }
 }

@@ -49,27 +49,27 @@ impl Histograms {
     /// Records the time that a wait or a queued task has spent in its queue.
     pub(super) fn dequeued(&self, node: NodePtr, now: Tick) {
         if let Some((scope, wait)) = queue_of(node) {
-            self.observe(scope, Measure::Wait(wait), now.since(node.born.get()).as_secs_f64());
+            self.observe(scope, Measure::Wait(wait), now.since(node.born()).as_secs_f64());
         }
     }
 
     pub(super) fn ended(&self, node: NodePtr, now: Tick) {
-        if node.kind.get() == Kind::Task || node.kind.get().is_leaf() {
+        if node.kind() == Kind::Task || node.kind().is_leaf() {
             return self.dequeued(node, now);
         }
-        let duration = now.since(node.born.get()).as_secs_f64();
-        self.observe(node.name.get(), Measure::Duration, duration);
-        if node.kind.get() == Kind::Scope {
-            self.observe(node.name.get(), Measure::FanOut, node.fan_out() as f64);
+        let duration = now.since(node.born()).as_secs_f64();
+        self.observe(node.name(), Measure::Duration, duration);
+        if node.kind() == Kind::Scope {
+            self.observe(node.name(), Measure::FanOut, node.fan_out() as f64);
         }
         if let Some(cause) = node.cause() {
-            self.observe(node.name.get(), Measure::CancelToJoin, now.since(cause.at).as_secs_f64());
+            self.observe(node.name(), Measure::CancelToJoin, now.since(cause.at).as_secs_f64());
         }
         let deadline = node.effective_deadline();
-        if deadline != Tick::NEVER && deadline > node.born.get() {
-            let budget = deadline.since(node.born.get()).as_secs_f64();
-            self.observe(node.name.get(), Measure::Budget, budget);
-            self.observe(node.name.get(), Measure::BudgetUsed, duration / budget);
+        if deadline != Tick::NEVER && deadline > node.born() {
+            let budget = deadline.since(node.born()).as_secs_f64();
+            self.observe(node.name(), Measure::Budget, budget);
+            self.observe(node.name(), Measure::BudgetUsed, duration / budget);
         }
     }
 

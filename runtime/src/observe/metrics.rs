@@ -80,13 +80,13 @@ pub struct Distribution {
 
 /// The scope and the name under which a wait is measured, if it is one that queues.
 pub(super) fn queue_of(node: NodePtr) -> Option<(&'static str, &'static str)> {
-    let name = match node.kind.get() {
-        Kind::Task if node.work.get() == Work::Queued => "limit",
-        Kind::Wait if !matches!(node.name.get(), "sleep" | "join") => node.name.get(),
+    let name = match node.kind() {
+        Kind::Task if node.work() == Work::Queued => "limit",
+        Kind::Wait if !matches!(node.name(), "sleep" | "join") => node.name(),
         _ => return None,
     };
-    let scope = node.ancestry().find(|node| matches!(node.kind.get(), Kind::Scope | Kind::Root))?;
-    Some((scope.name.get(), name))
+    let scope = node.ancestry().find(|node| matches!(node.kind(), Kind::Scope | Kind::Root))?;
+    Some((scope.name(), name))
 }
 
 impl Metrics {
@@ -95,8 +95,8 @@ impl Metrics {
         let mut metrics = Metrics { stats: stats_of(core), ..Metrics::default() };
         core.with_tree(|tree| {
             metrics.shutdown_join = tree.record.shutdown_join.get();
-            for node in tree.nodes().filter(|node| node.work.get() != Work::Done) {
-                if node.kind.get() == Kind::Task {
+            for node in tree.nodes().filter(|node| node.work() != Work::Done) {
+                if node.kind() == Kind::Task {
                     let scope = metrics.scope(node.scope_name());
                     scope.active_children += 1;
                     scope.cancelled_children += u64::from(node.is_cancelled());

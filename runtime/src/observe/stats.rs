@@ -40,8 +40,7 @@ pub(super) fn stats_of(core: &Core) -> Stats {
     let operations = core.driver().in_flight();
     let counters = core.driver().counters();
     Stats {
-        tasks: core
-            .with_tree(|tree| tree.nodes().filter(|node| node.kind.get() == Kind::Task).count()),
+        tasks: core.with_tree(|tree| tree.nodes().filter(|node| node.kind() == Kind::Task).count()),
         operations,
         buffers: core.arena.held(),
         operations_started: counters.submitted,

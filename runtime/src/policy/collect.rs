@@ -40,7 +40,7 @@ impl ScopeBuilder {
                 s.spawn("job", async move {
                     let (outcome, core) = (job.await, Core::current());
                     match &outcome {
-                        Ok(_) if core.node().cut.get() => discard(outcome),
+                        Ok(_) if core.node().is_interrupted() => discard(outcome),
                         Err(error) if core.node().is_effect_of_cancel(error) => discard(outcome),
                         _ => outcomes().set(index, outcome, &core),
                     }

@@ -202,7 +202,7 @@ impl ScopeBuilder {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn open(&self, cx: &Context<'_>) -> Poll<Result<ScopeNode, Cancelled>> {
         let (core, rare) = (Core::current(), self.rare.as_deref());
         ready!(core.admit(cx))?;
@@ -211,9 +211,7 @@ impl ScopeBuilder {
         let scope_node = ScopeNode::open(core, Kind::Scope, self.name, deadline)?;
         if let Some(rare) = rare.filter(|rare| rare.trace.is_some() || rare.remote_parent.is_some())
         {
-            scope_node.node.add_extra(|extra| {
-                (extra.trace, extra.remote_parent) = (rare.trace.clone(), rare.remote_parent);
-            });
+            scope_node.node.set_trace(rare.trace.clone(), rare.remote_parent);
         }
         Poll::Ready(Ok(scope_node))
     }

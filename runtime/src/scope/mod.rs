@@ -94,7 +94,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         self.start(name, child, |value, _| discard(value), true)
     }
 
-    #[inline(always)]
+    #[inline]
     fn start<T: 's>(
         &'s self,
         name: &'static str,
@@ -139,7 +139,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
 
     fn enclosing_account(&self) -> Option<Rc<PoolAccount>> {
         let above = self.state.scope_node.node.ancestry();
-        let mut accounts = above.filter_map(|node| node.extra(|extra| extra.pool.upgrade())?);
+        let mut accounts = above.filter_map(|node| node.pool());
         accounts.find(|account| account.is_bounded())
     }
 
@@ -151,7 +151,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     ) -> Rc<PoolAccount> {
         let scope_node = &self.state.scope_node;
         let account = PoolAccount::open(&scope_node.core.arena, parent, limit, reserved);
-        scope_node.node.add_extra(|extra| extra.pool = Rc::downgrade(&account));
+        scope_node.node.set_pool(&account);
         account
     }
 
@@ -180,7 +180,7 @@ fn refuse<E>(mut child: Child<'_, E>, why: Cancelled) {
 impl<E> fmt::Debug for Scope<'_, '_, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scope")
-            .field("name", &self.state.scope_node.node.name.get())
+            .field("name", &self.state.scope_node.node.name())
             .finish_non_exhaustive()
     }
 }

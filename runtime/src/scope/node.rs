@@ -3,7 +3,7 @@
 use crate::context::Core;
 use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Reason};
-use crate::tree::{Count, Kind, NodePtr, Tree};
+use crate::tree::{Count, Kind, Life, NodePtr, Tree};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
@@ -16,7 +16,7 @@ pub(super) struct ScopeNode {
 
 impl ScopeNode {
     /// Opens a region under the node being polled.
-    #[inline(always)]
+    #[inline]
     pub(super) fn open(
         core: Rc<Core>,
         kind: Kind,
@@ -28,12 +28,11 @@ impl ScopeNode {
         }
         let node = core.tree.insert(core.node(), kind, name);
         core.tree.set_deadline(node, deadline);
-        node.held.set(true);
         Ok(ScopeNode { core, node })
     }
 
     /// Waits until all that was stopped beneath it has ended (G1).
-    #[inline(always)]
+    #[inline]
     pub(super) fn poll_join(&self, cx: &Context<'_>) -> Poll<()> {
         if !self.node.has_children() || self.core.with_tree(|tree| tree.settle(self.node)) {
             Poll::Ready(())
@@ -45,7 +44,7 @@ impl ScopeNode {
     fn park(&self, cx: &Context<'_>) -> Poll<()> {
         self.core.assert_current();
         let notify = self.core.notify(cx.waker());
-        self.node.woken.set(false);
+        self.node.take_woken();
         self.core.with_tree(|tree| tree.park_scope(self.node, notify));
         Poll::Pending
     }
@@ -53,17 +52,17 @@ impl ScopeNode {
     /// Says that it ended normally, so that futures which live on keep their operations.
     #[inline]
     pub(super) fn finish(&self) {
-        self.node.held.set(false);
+        self.node.finish();
     }
 
     #[inline]
     pub(super) fn is_finished(&self) -> bool {
-        !self.node.held.get()
+        self.node.life() == Life::Finished
     }
 }
 
 impl Drop for ScopeNode {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         let (tree, node) = (&self.core.tree, self.node);
         if !self.is_finished() {

@@ -16,7 +16,7 @@ impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E,
     }
 
     /// Gives the policy the cleanup inside the scope that could not run. That cancels nothing.
-    #[inline(always)]
+    #[inline]
     pub(super) fn supervise_skipped(&mut self) {
         if self.node().has_skipped() {
             self.take_skipped();
@@ -51,11 +51,11 @@ impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E,
     }
 
     /// The scope's result (G6, G7).
-    #[inline(always)]
+    #[inline]
     pub(super) fn conclude(&mut self) -> Result<T, ScopeError<E>> {
         self.supervise_skipped();
         self.scope.state.scope_node.finish();
-        let cut = self.node().cut.get();
+        let cut = self.node().is_interrupted();
         if cut || self.causes.0.as_ref().is_some_and(|all| all.all_failures().next().is_some()) {
             return Err(self.error(cut));
         }
@@ -77,7 +77,7 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
     fn escalate(&mut self, failure: Failure<E>) {
         let (core, node) = (self.core(), self.node());
         let causes = self.causes();
-        causes.cancelled_first |= node.cut.get() && causes.failures.is_empty();
+        causes.cancelled_first |= node.is_interrupted() && causes.failures.is_empty();
         causes.failures.push(failure);
         self.failed_first |= core.tree.cancel(node, Reason::Failure);
         core.flush();

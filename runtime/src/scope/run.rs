@@ -6,7 +6,7 @@ use super::state::{Phase, ScopeState};
 use crate::context::span::Span;
 use crate::context::{Core, OwnWaker};
 use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason, Unclaimed, discarding};
-use crate::tree::{NodePtr, Run, Work};
+use crate::tree::{NodePtr, Waiting, Work};
 use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -33,7 +33,7 @@ pub(super) struct Runner<'s, 'env, T, E, P> {
 
 impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s, 'env, T, E, P> {
     /// The only runner of `scope`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(scope: &'s Scope<'s, 'env, E>, policy: P) -> Self {
         Runner {
             scope,
@@ -45,7 +45,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     }
 
     /// Runs each ready child once, and the body if it is ready, until all have ended.
-    #[inline(always)]
+    #[inline]
     pub(super) fn poll<B>(
         &mut self,
         mut body: Pin<&mut Option<B>>,
@@ -56,18 +56,18 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     {
         let (core, node, state) = (self.core(), self.node(), self.state());
         core.assert_current();
-        node.run.set(Run::Polling);
+        node.begin_scope();
         let mut yielded = false;
         if state.phase.get() == Phase::Fresh {
             state.phase.set(Phase::Body);
             self.poll_body(body.as_mut());
-            yielded = body.is_some() && node.woken.get();
+            yielded = body.is_some() && node.waiting() == Waiting::Woken;
         }
         // Children go before the body, so that it finds them finished where they can be.
         if let Some(first) = node.begin_pass() {
             self.pass(first);
         }
-        if !yielded && node.woken.replace(false) {
+        if !yielded && node.take_woken() {
             self.supervise_skipped();
             if body.is_some() {
                 self.poll_body(body.as_mut());
@@ -124,9 +124,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     fn body_failed(&mut self, error: Option<E>, panics: [Option<Panic>; 2]) {
         let node = self.node();
         match error {
-            Some(error) if node.is_effect_of_cancel(&error) => {
-                self.keep_apart(node.name.get(), error)
-            }
+            Some(error) if node.is_effect_of_cancel(&error) => self.keep_apart(node.name(), error),
             Some(error) => self.fail(Fault::Error(error)),
             None => {}
         }
@@ -139,28 +137,23 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     #[inline(never)]
     fn pass(&mut self, first: NodePtr) {
         let (core, state) = (self.core(), self.state());
-        let (pass, mut next, mut error) = (core.begin_pass(), Some(first), None);
+        let (mut next, mut error) = (Some(first), None);
         while let Some(task) = next {
             next = task.begin_task();
             // SAFETY: a scope's ready list holds only its own live tasks (the tree's rules 1 and 2).
             // No other pass is under way, since this one has the runner `&mut`.
             let mut child = unsafe { Child::of(task, state) };
             child.prefetch(next);
-            let polled = if task.work.get() != Work::Queued && pass.begin_plainly(task) {
-                task.awaits_task.set(false);
-                match Panic::catch(|| child.poll(core.waker(task), &mut error)) {
-                    Ok(polled) => polled.map(|()| Ending::Returned),
-                    Err(panic) => Poll::Ready(Ending::Panicked(panic)),
+            let polled = match task.work() {
+                Work::Queued => {
+                    task.check().map_or(Poll::Ready(Ending::ForceDrop), |()| Poll::Pending)
                 }
-            } else {
-                pass.step_out();
-                poll_carefully(core, task, &mut child, &mut error)
+                _ => poll_node(core, task, |waker| child.poll(waker, &mut error)),
             };
             let Poll::Ready(ending) = polled else {
                 core.tree.park_task(task);
                 continue;
             };
-            pass.step_out();
             match ending {
                 Ending::Returned if error.is_none() => self.end_child(task, child),
                 ending => self.end_failed_child(task, child, error.take(), ending),
@@ -170,7 +163,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
 
     #[inline]
     fn end_child(&mut self, task: NodePtr, child: ChildInNode<'s, E>) {
-        let (name, child) = (task.name.get(), child.take());
+        let (name, child) = (task.name(), child.take());
         self.state().remove_child(task, &child);
         self.drop_child(name, child);
     }
@@ -183,8 +176,8 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         error: Option<E>,
         ending: Ending,
     ) {
-        let name = task.name.get();
-        let failed = Cancelled::new(Reason::Failure, self.node().name.get());
+        let name = task.name();
+        let failed = Cancelled::new(Reason::Failure, self.node().name());
         let dropped = Panic::catch(|| child.give_up(task.cancelled().unwrap_or(failed)));
         let (is_effect_of_cancel, child) =
             (error.as_ref().is_some_and(|it| task.is_effect_of_cancel(it)), child.take());
@@ -201,7 +194,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     }
 
     /// Drops a child that has been discharged, and with it its value if its task is gone.
-    #[inline(always)]
+    #[inline]
     fn drop_child(&mut self, name: &'static str, child: Child<'s, E>) {
         let dropped = Panic::catch(|| {
             child.header().span.set(Span::none());
@@ -213,24 +206,24 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         let (state, node) = (self.state(), self.node());
         state.after_end();
         if node.is_cancelled() && state.len() == 0 {
-            // A cancelled body was kept for its children's sake, and is to be judged now.
-            node.woken.set(true);
+            // A cancelled body was kept for its children's sake, and may be dropped now.
+            node.wait_for(Waiting::Woken);
         }
     }
 }
 
 impl<'s, T, E, P> Runner<'s, '_, T, E, P> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn state(&self) -> &'s ScopeState {
         &self.scope.state
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn core(&self) -> &'s Core {
         &self.scope.state.scope_node.core
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn node(&self) -> NodePtr {
         self.scope.state.scope_node.node
     }
@@ -242,25 +235,11 @@ impl Ending {
     }
 }
 
-/// Polls a child that is cancelled, queued or watched.
-#[cold]
-fn poll_carefully<E>(
-    core: &Core,
-    task: NodePtr,
-    child: &mut ChildInNode<'_, E>,
-    error: &mut Option<E>,
-) -> Poll<Ending> {
-    match task.work.get() {
-        Work::Queued => task.check().map_or(Poll::Ready(Ending::ForceDrop), |()| Poll::Pending),
-        _ => poll_node(core, task, |waker| child.poll(waker, error)),
-    }
-}
-
 /// Polls a task or a body under its own node and waker.
-#[inline(always)]
+#[inline]
 fn poll_node(core: &Core, node: NodePtr, poll: impl FnOnce(OwnWaker) -> Poll<()>) -> Poll<Ending> {
     let (waker, was_cancelled) = (core.waker(node), node.is_cancelled());
-    node.awaits_task.set(false);
+    node.wait_for(Waiting::Other);
     let polling = core.begin_poll(node, true);
     match Panic::catch(|| poll(waker)) {
         Ok(Poll::Ready(())) => Poll::Ready(Ending::Returned),

@@ -47,20 +47,20 @@ struct SpawnerState {
 pub(super) struct SpawnerSlot(OnceCell<Spawner>);
 
 impl SpawnerSlot {
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_spawner(&self) -> bool {
         self.0.get().is_some()
     }
 
     /// Cuts the spawners off, and cancels what runs through them. Returns whether there are any.
-    #[inline(always)]
+    #[inline]
     pub(super) fn close(&self) -> bool {
         self.0.get().inspect(|spawner| spawner.0.close()).is_some()
     }
 }
 
 impl SpawnerState {
-    #[inline(always)]
+    #[inline]
     fn spawner_node(&self) -> Result<Rc<ScopeNode>, Cancelled> {
         self.spawner_node.borrow().clone()
     }
@@ -100,7 +100,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
             let Pool { account, owner } = self.pool();
             Spawner(Rc::new(SpawnerState {
                 core: core.clone(),
-                name: scope.name.get(),
+                name: scope.name(),
                 account: account.clone(),
                 owner,
                 scope: Cell::new(Some((ptr::from_ref(self).cast(), adopt::<E>))),

@@ -4,7 +4,7 @@ use super::child::Child;
 use super::node::ScopeNode;
 use crate::context::span::Span;
 use crate::error::{Cancelled, Reason};
-use crate::tree::{Kind, NodeId, NodePtr, Run, Tree, Work};
+use crate::tree::{NodeId, NodePtr, Tree, Work};
 use crate::util::WaitList;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -44,7 +44,7 @@ struct Queue {
 }
 
 impl ScopeState {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(scope_node: ScopeNode, limit: usize, parent: Option<&Span>) -> ScopeState {
         ScopeState {
             span: Span::new(&scope_node.core, scope_node.node, parent),
@@ -58,13 +58,13 @@ impl ScopeState {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn len(&self) -> u32 {
         self.required.get() + self.background.get()
     }
 
     /// Fails unless the scope is open (G11).
-    #[inline(always)]
+    #[inline]
     pub(super) fn check_open(&self) -> Result<(), Cancelled> {
         let is_open = match self.phase.get() {
             Phase::Fresh | Phase::Body => true,
@@ -79,12 +79,12 @@ impl ScopeState {
         let scope = self.scope_node.node;
         match scope.cancelled() {
             Some(_) if self.phase.get() != Phase::Closed => scope.interrupt(),
-            cancelled => cancelled.unwrap_or(Cancelled::new(Reason::Request, scope.name.get())),
+            cancelled => cancelled.unwrap_or(Cancelled::new(Reason::Request, scope.name())),
         }
     }
 
     /// Gives a new child its node, and schedules it unless it has to queue. The scope must be open.
-    #[inline(always)]
+    #[inline]
     pub(super) fn add_child<E>(&self, name: &'static str, child: Child<'_, E>) -> NodePtr {
         let is_background = child.header().is_background;
         let has_room = is_background || self.required.get() < self.limit;
@@ -101,7 +101,7 @@ impl ScopeState {
         task
     }
 
-    #[inline(always)]
+    #[inline]
     fn count(&self, is_background: bool) -> &Cell<u32> {
         if is_background { &self.background } else { &self.required }
     }
@@ -115,19 +115,19 @@ impl ScopeState {
         }
         tasks.push_back(task.id());
         waiting.queued.update(|count| count + 1);
-        task.work.set(Work::Queued);
+        task.queue();
     }
 
     fn still_queued(&self, tree: &Tree, task: NodeId) -> Option<NodePtr> {
-        let is_ours = |task: &NodePtr| task.parent.get() == Some(self.scope_node.node);
-        tree.resolve(task).filter(is_ours).filter(|task| task.work.get() == Work::Queued)
+        let is_ours = |task: &NodePtr| task.parent() == Some(self.scope_node.node);
+        tree.resolve(task).filter(is_ours).filter(|task| task.work() == Work::Queued)
     }
 
     /// Strikes off a child that has ended, removes its node, and wakes whoever awaits it.
-    #[inline(always)]
+    #[inline]
     pub(super) fn remove_child<E>(&self, task: NodePtr, child: &Child<'_, E>) {
         let header = child.header();
-        let was_queued = task.work.get() == Work::Queued;
+        let was_queued = task.work() == Work::Queued;
         if task.is_cancelled() {
             header.saw_cancel.set(task.saw_cancel());
             self.cancelled_alone
@@ -155,7 +155,7 @@ impl ScopeState {
     }
 
     /// Does what follows from the end of a child or of the body, once its failure has been dealt with.
-    #[inline(always)]
+    #[inline]
     pub(super) fn after_end(&self) {
         if let Some(waiting) = self.waiting.get() {
             self.scope_node.core.with_tree(|tree| self.promote(tree, waiting));
@@ -211,7 +211,7 @@ impl ScopeState {
         // The newest come first, so this does not walk over those that an earlier call cancelled.
         let any_left =
             || self.len() > self.cancelled_alone.get() && !self.scope_node.node.is_cancelled();
-        let tasks = self.tasks().take_while(|_| any_left());
+        let tasks = self.scope_node.node.tasks().take_while(|_| any_left());
         self.scope_node.core.with_tree(|tree| tasks.for_each(|task| self.cancel_alone(tree, task)));
     }
 
@@ -221,13 +221,7 @@ impl ScopeState {
 
     /// Takes every child off the schedule and cancels it, for a scope that is being dropped.
     pub(super) fn abandon(&self) {
-        self.scope_node.node.begin_pass();
-        self.tasks().for_each(|task| task.run.set(Run::Polling));
+        self.scope_node.node.unschedule_tasks();
         self.scope_node.core.with_tree(|tree| tree.abandon(self.scope_node.node));
-    }
-
-    /// Newest first.
-    pub(super) fn tasks(&self) -> impl Iterator<Item = NodePtr> {
-        self.scope_node.node.children().filter(|child| child.kind.get() == Kind::Task)
     }
 }

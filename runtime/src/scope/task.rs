@@ -3,6 +3,7 @@
 use super::child::OutputHandle;
 use crate::context::Wait;
 use crate::error::Cancelled;
+use crate::tree::Waiting;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -21,7 +22,7 @@ pub struct Task<'s, T> {
 }
 
 impl<'s, T> Task<'s, T> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(output: OutputHandle<'s, T>) -> Task<'s, T> {
         Task { output, wait: None }
     }
@@ -42,7 +43,7 @@ impl<'s, T> Task<'s, T> {
     }
 
     /// Waits for a child that is running. Only a cancellation ends this.
-    #[inline(always)]
+    #[inline]
     fn poll_running(&mut self, cx: &Context<'_>) -> Poll<Cancelled> {
         let core = &self.output.state().scope_node.core;
         if self.wait.is_none() {
@@ -53,7 +54,7 @@ impl<'s, T> Task<'s, T> {
             // With a waker of ours, a cancellation can wake the waiter with no leaf between them.
             if let Some(waiter) = core.recognise(cx.waker()) {
                 self.output.header().joiner.set(waiter);
-                core.node().awaits_task.set(true);
+                core.node().wait_for(Waiting::Task);
                 return Poll::Pending;
             }
         }
@@ -74,7 +75,7 @@ impl<'s, T> Task<'s, T> {
 impl<T> Future for Task<'_, T> {
     type Output = Result<T, Cancelled>;
 
-    #[inline(always)]
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         if !this.is_finished() {

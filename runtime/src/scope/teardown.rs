@@ -12,7 +12,7 @@ use std::{mem, thread};
 
 impl<T, E, P> Runner<'_, '_, T, E, P> {
     /// Whether anything is left to see to, once the body and the children have ended.
-    #[inline(always)]
+    #[inline]
     pub(super) fn needs_teardown(&self) -> bool {
         self.node().has_children() || self.has_cleanup() || self.scope.spawner_slot.has_spawner()
     }
@@ -73,14 +73,14 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
 
     fn drop_children(&self, panics: &mut Vec<Panic>) {
         let (core, state) = (self.core(), self.state());
-        let tasks: Vec<_> = state.tasks().collect();
+        let tasks: Vec<_> = self.node().tasks().collect();
         // SAFETY: they are this scope's tasks (the tree's rule 1), each is taken once, and no pass is
         // under way while the runner is dropped.
         let take = |&task| unsafe { Child::<E>::of(task, state) }.take();
         let mut children: Vec<_> = tasks.iter().rev().map(take).collect();
 
         panics.extend(Panic::catch(|| state.abandon()).err());
-        let instead = Cancelled::new(Reason::Request, self.node().name.get());
+        let instead = Cancelled::new(Reason::Request, self.node().name());
         for child in &mut children {
             panics.extend(Panic::catch(|| child.give_up(instead)).err());
         }

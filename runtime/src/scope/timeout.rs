@@ -4,7 +4,7 @@ use super::node::{self, ScopeNode};
 use crate::context::Core;
 use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, ReportKind, discard, discarding};
-use crate::tree::{Count, Kind, NodePtr};
+use crate::tree::{Count, Kind, NodePtr, Waiting};
 use crate::util::OnDrop;
 use pin_project_lite::pin_project;
 use std::pin::Pin;
@@ -148,8 +148,8 @@ impl<F: Future> TimeoutFuture<F> {
         let has_ended = self.has_ended();
         let mut this = self.project();
         let State::Open(ScopeNode { core, node }) = &*this.state else { return };
-        let _cut_off = OnDrop(|| match node.kind.get() {
-            Kind::Shield if !has_ended || node.cut.get() => core.skip_cleanup(*node, None),
+        let _cut_off = OnDrop(|| match node.kind() {
+            Kind::Shield if !has_ended || node.is_interrupted() => core.skip_cleanup(*node, None),
             _ => send_held_reports(core, *node),
         });
         let _discarding = discarding();
@@ -175,7 +175,7 @@ impl<F: Future> TimeoutFuture<F> {
         if let StageProjection::Running { future } = this.stage.as_mut().project() {
             core.assert_current();
             let was_cancelled = node.is_cancelled();
-            node.awaits_task.set(false);
+            node.wait_for(Waiting::Other);
             let polling = core.begin_poll(node, was_cancelled);
             let polled = future.poll(cx);
             let must_drop = polling.end(was_cancelled && polled.is_pending());
@@ -208,7 +208,7 @@ impl<F: Future> TimeoutFuture<F> {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn open(
     name: &'static str,
     limit: TimeoutKind,
@@ -240,14 +240,11 @@ fn open_shield(
     }
     let starts_now = limit == TimeoutKind::Cleanup || core.node().is_cancelled();
     let scope_node = ScopeNode::open(core, Kind::Shield, name, Tick::NEVER)?;
-    scope_node.node.add_extra(|extra| extra.grace = grace);
-    if starts_now {
-        scope_node.core.with_tree(|tree| tree.start_grace(scope_node.node));
-    }
+    scope_node.core.tree.set_grace(scope_node.node, grace, starts_now);
     Poll::Ready(Ok(scope_node))
 }
 
-#[inline(always)]
+#[inline]
 fn park(scope_node: &ScopeNode, was_cancelled: bool, cx: &Context<'_>) {
     scope_node.core.set_waker(scope_node.node, cx.waker());
     if scope_node.node.is_cancelled() {
@@ -267,8 +264,8 @@ fn settle_cancelled(
     discard_output: &mut dyn FnMut(),
 ) -> Result<(), Cancelled> {
     let (core, node) = (&scope_node.core, scope_node.node);
-    let (cancelled, is_cut) = (node.cancelled().expect("it is cancelled"), node.cut.get());
-    let has_overrun = is_cut && node.kind.get() == Kind::Shield;
+    let (cancelled, is_cut) = (node.cancelled().expect("it is cancelled"), node.is_interrupted());
+    let has_overrun = is_cut && node.kind() == Kind::Shield;
     let stands = !is_cut || content == Content::Failure;
     if has_overrun || (stands && content != Content::NoFailure) {
         core.node().mark_inner_failure(node.take_held_reports());

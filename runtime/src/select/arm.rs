@@ -5,6 +5,7 @@ use crate::context::Core;
 use crate::driver::Nanos;
 use crate::error::{Cancelled, Reason, Unclaimed, discard, discarding};
 use crate::scope::{TimeoutFuture, TimeoutKind};
+use crate::tree::Waiting;
 use pin_project_lite::pin_project;
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -147,8 +148,9 @@ impl<F: Future> Pinned for Arm<'_, F> {
     }
 
     fn has_ended(&self) -> bool {
-        self.timeout()
-            .is_some_and(|it| it.has_ended() && it.node().is_some_and(|node| !node.cut.get()))
+        self.timeout().is_some_and(|it| {
+            it.has_ended() && it.node().is_some_and(|node| !node.is_interrupted())
+        })
     }
 
     fn poll(
@@ -162,7 +164,7 @@ impl<F: Future> Pinned for Arm<'_, F> {
             StateProjection::Borrowed { future } => {
                 let caller = core.node();
                 let ((polled, is_cut), is_joining) =
-                    core.watch_for_inner_join(|| caller.watch_for_cut(|| future.poll(cx)));
+                    core.watch_for_inner_join(|| caller.watch_for_interruption(|| future.poll(cx)));
                 match polled {
                     Poll::Ready(output) if is_cut => {
                         discard(output);
@@ -170,7 +172,7 @@ impl<F: Future> Pinned for Arm<'_, F> {
                     }
                     Poll::Ready(output) => Ok(Some(output)),
                     // What is left in it is not ours, and might never end.
-                    Poll::Pending if *this.has_lost && !is_joining && caller.busy.get() == 0 => {
+                    Poll::Pending if *this.has_lost && !is_joining && caller.busy() == 0 => {
                         Ok(None)
                     }
                     Poll::Pending => return Poll::Pending,
@@ -194,7 +196,7 @@ impl<F: Future> Pinned for Arm<'_, F> {
             }
             return;
         };
-        if !node.has_children() && !node.awaits_task.get() {
+        if !node.has_children() && node.waiting() == Waiting::Other {
             // It waits only for futures from elsewhere, which another poll could make take something.
             return self.clear();
         }

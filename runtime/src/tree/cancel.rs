@@ -1,7 +1,8 @@
 //! Cancelling a subtree, and knowing when its work has stopped.
 
 use super::node::Cause;
-use super::{Kind, NodeId, NodePtr, Notify, Tree, Work};
+use super::{Kind, Life, NodeId, NodePtr, Notify, Tree, Waiting, Work};
+use crate::driver::Nanos;
 use crate::error::{Cancelled, Reason};
 use std::rc::Rc;
 
@@ -13,7 +14,7 @@ impl Tree {
         }
         let cancelled = Cancelled::new(reason, node.scope_name());
         let cause = Rc::new(Cause { cancelled, at: self.clock.now() });
-        if node.kind.get() == Kind::Shield {
+        if node.kind() == Kind::Shield {
             self.set_work(node, Work::None);
         }
         self.mark(node, &cause);
@@ -42,7 +43,7 @@ impl Tree {
     }
 
     fn spread(&self, node: NodePtr, cause: &Rc<Cause>) {
-        match (node.kind.get(), node.work.get()) {
+        match (node.kind(), node.work()) {
             _ if node.is_cancelled() => {}
             // It completed first, and that answer stands (G4).
             (_, Work::Done) => {}
@@ -55,16 +56,24 @@ impl Tree {
         node.cause.set(Some(cause.clone()));
         node.children().for_each(|child| self.spread(child, cause));
         // What is busy is woken when it no longer is.
-        match node.kind.get() {
+        match node.kind() {
             Kind::Op | Kind::Job => self.stop(node),
-            _ if node.busy.get() == 0 || node.awaits_task.get() => self.wake(node),
+            _ if node.busy() == 0 || node.waiting() != Waiting::Other => self.wake(node),
             _ => {}
         }
     }
 
+    /// Gives a new shield its grace period, which starts now or when its parent is cancelled.
+    pub(crate) fn set_grace(&self, shield: NodePtr, grace: Nanos, starts_now: bool) {
+        shield.add_extra(|extra| extra.grace = grace);
+        if starts_now {
+            self.start_grace(shield);
+        }
+    }
+
     /// Starts a shield's grace period. Until it ends, the shield keeps its ancestors waiting.
-    pub(crate) fn start_grace(&self, shield: NodePtr) {
-        if shield.work.get() != Work::Stopping {
+    fn start_grace(&self, shield: NodePtr) {
+        if shield.work() != Work::Stopping {
             self.set_work(shield, Work::Stopping);
             self.set_deadline(shield, self.clock.now().after(shield.grace()));
             shield.note_grace();
@@ -73,7 +82,7 @@ impl Tree {
 
     /// Has the driver cancel an operation, or tells a job to stop, if it is under way.
     pub(crate) fn stop(&self, leaf: NodePtr) {
-        match (leaf.kind.get(), leaf.work.get()) {
+        match (leaf.kind(), leaf.work()) {
             (Kind::Op, Work::InFlight) => self.stops.borrow_mut().push(leaf.op()),
             (Kind::Job, Work::InFlight) => self.stop_job(leaf),
             _ => return,
@@ -82,15 +91,15 @@ impl Tree {
     }
 
     /// Records an operation's final completion.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn end(&self, op: NodePtr, result: i32) {
         op.set_detail(result as u64);
         self.set_work(op, Work::Done);
-        if op.held.get() { self.wake(op) } else { self.remove(op) }
+        if op.life() == Life::Awaited { self.wake(op) } else { self.remove(op) }
     }
 
     /// Changes a node's work, and keeps its ancestors' `busy` counts true.
-    #[inline(always)]
+    #[inline]
     pub(super) fn set_work(&self, node: NodePtr, work: Work) {
         let was_stopping = node.work.replace(work) == Work::Stopping;
         if was_stopping != (work == Work::Stopping) {
@@ -101,7 +110,7 @@ impl Tree {
     fn count_busy(&self, node: NodePtr, change: i32) {
         for above in node.ancestry().skip(1) {
             above.busy.update(|busy| busy.wrapping_add_signed(change));
-            if above.busy.get() == 0 && (above.is_cancelled() || above.joining.get()) {
+            if above.busy() == 0 && (above.is_cancelled() || above.life() == Life::Joining) {
                 self.wake(above);
             }
         }
@@ -110,11 +119,11 @@ impl Tree {
     /// Whether a scope whose futures are gone has nothing left to wait for (G1). If it has, it is
     /// woken when that changes.
     pub(crate) fn settle(&self, node: NodePtr) -> bool {
-        if node.busy.get() == 0 {
+        if node.busy() == 0 {
             // A standing receive ends with its pool's scope. All else that lives on has a future.
-            node.children().filter(|child| !child.held.get()).for_each(|child| self.stop(child));
+            node.children().filter(|child| child.is_standing()).for_each(|child| self.stop(child));
         }
-        node.joining.set(node.busy.get() > 0);
-        !node.joining.get()
+        node.life.set(if node.busy() > 0 { Life::Joining } else { Life::Open });
+        node.busy() == 0
     }
 }

@@ -8,7 +8,7 @@ use crate::error::Reason;
 const RESTARTS: usize = 256;
 
 impl Tree {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set_deadline(&self, node: NodePtr, deadline: Tick) {
         // For a later one, the alarm that is set rings in time.
         if deadline < node.deadline.replace(deadline) {
@@ -18,7 +18,7 @@ impl Tree {
 
     /// Moves a deadline to `limit` from the core's next turn. That is never early, and spares a
     /// busy connection a reading of the clock for every message.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn restart(&self, node: NodeId, limit: Nanos) {
         if self.restarts.borrow().len() == RESTARTS {
             self.apply_restarts();
@@ -60,15 +60,14 @@ impl Tree {
         let first = || self.alarms.borrow().first();
         while let Some((at, slot)) = first() {
             let node = self.at(slot);
-            let pending = node.kind.get() != Kind::Free
-                && !node.is_cancelled()
-                && node.work.get() != Work::Done;
-            let deadline = if pending { node.deadline.get() } else { Tick::NEVER };
+            let pending =
+                node.kind() != Kind::Free && !node.is_cancelled() && node.work() != Work::Done;
+            let deadline = if pending { node.deadline() } else { Tick::NEVER };
             if deadline == at && at > now {
                 return;
             }
             self.alarms.borrow_mut().pop();
-            match node.kind.get() {
+            match node.kind() {
                 _ if deadline == Tick::NEVER => {}
                 _ if deadline != at => self.alarms.borrow_mut().ring_by(slot, deadline),
                 Kind::Wait => {

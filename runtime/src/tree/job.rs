@@ -3,7 +3,7 @@
 //! A job lives like a kernel operation: it is [`Work::InFlight`], then perhaps [`Work::Stopping`],
 //! and only the other thread's message makes it [`Work::Done`].
 
-use super::{Deferred, Kind, NodeId, NodePtr, Tree, Work};
+use super::{Deferred, Kind, Life, NodeId, NodePtr, Tree, Work};
 use crate::driver::Tick;
 use crate::error::{Cancelled, Reason};
 use std::sync::Arc;
@@ -26,14 +26,14 @@ impl Tree {
     ) -> NodePtr {
         let job = self.insert(parent, Kind::Job, name);
         job.work.set(Work::InFlight);
-        job.held.set(true);
+        job.life.set(Life::Awaited);
         job.add_extra(|extra| (extra.grace, extra.stop) = (grace.into(), Some(stop)));
         job
     }
 
     #[cold]
     pub(super) fn stop_job(&self, job: NodePtr) {
-        let why = job.cancelled().unwrap_or(Cancelled::new(Reason::Request, job.name.get()));
+        let why = job.cancelled().unwrap_or(Cancelled::new(Reason::Request, job.name()));
         if let Some(stop) = job.extra(|extra| extra.stop.take()).flatten() {
             self.defer(Deferred::Stop(stop, why));
         }
@@ -42,7 +42,7 @@ impl Tree {
     /// Records the end of a job, which may have been abandoned.
     pub(crate) fn end_job(&self, job: NodeId) {
         // After 67 million more nodes in its slot, the reference of an abandoned job is another's.
-        if let Some(job) = self.resolve(job).filter(|job| job.kind.get() == Kind::Job) {
+        if let Some(job) = self.resolve(job).filter(|job| job.kind() == Kind::Job) {
             self.end(job, 0);
         }
     }
@@ -64,7 +64,7 @@ impl Tree {
     /// Ends the jobs that were given up on, and returns their names.
     pub(crate) fn abandon_jobs(&self) -> Vec<&'static str> {
         let jobs = self.root.children().filter(is_job(Work::None));
-        jobs.map(|job| (job.name.get(), self.end(job, 0)).0).collect()
+        jobs.map(|job| (job.name(), self.end(job, 0)).0).collect()
     }
 
     pub(crate) fn has_stopping_job(&self) -> bool {
@@ -73,5 +73,5 @@ impl Tree {
 }
 
 fn is_job(work: Work) -> impl Fn(&NodePtr) -> bool {
-    move |node| (node.kind.get(), node.work.get()) == (Kind::Job, work)
+    move |node| (node.kind(), node.work()) == (Kind::Job, work)
 }

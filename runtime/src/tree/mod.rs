@@ -22,20 +22,21 @@ mod node;
 mod outcome;
 mod ready;
 mod record;
+mod state;
 mod store;
 
 pub use ids::{TaskId, TraceContext, TraceId};
 pub(crate) use job::Stop;
-pub(crate) use node::{Kind, Node, Run, Work};
+pub(crate) use node::Node;
 pub(crate) use outcome::{DropDecision, MAX_REFUSALS, TimerKey};
 pub(crate) use ready::Notify;
 pub(crate) use record::{Count, Probe};
+pub(crate) use state::{Kind, Life, Run, Waiting, Work};
 pub(crate) use store::{NodeId, NodePtr};
 
 use crate::driver::{Clock, Nanos, OpId};
 use crate::error::Cancelled;
 use alarms::Alarms;
-use node::Told;
 use record::Record;
 use slab::Slab;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -100,9 +101,9 @@ impl Tree {
     }
 
     /// Adds an uncancelled node.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn insert(&self, parent: NodePtr, kind: Kind, name: &'static str) -> NodePtr {
-        debug_assert_ne!(parent.kind.get(), Kind::Free, "a node outlives its poll");
+        debug_assert_ne!(parent.kind(), Kind::Free, "a node outlives its poll");
         let born = self.birth_time();
         let node = self.free.get().unwrap_or_else(|| self.grow());
         self.free.set(node.next.get());
@@ -121,23 +122,23 @@ impl Tree {
     }
 
     /// Adds a task that is not scheduled yet.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn insert_task(&self, scope: NodePtr, name: &'static str) -> NodePtr {
         scope.set_detail(scope.fan_out() + 1);
         self.insert(scope, Kind::Task, name)
     }
 
     /// A shield may go one further, so that the deepest scope can still clean up.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_too_deep(parent: NodePtr, kind: Kind) -> bool {
         parent.depth.get() >= MAX_DEPTH + u16::from(kind == Kind::Shield)
     }
 
     /// Removes a node. Whatever still lives beneath it passes to its parent.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn remove(&self, node: NodePtr) {
-        debug_assert_ne!(node.kind.get(), Kind::Free, "a node is removed once");
-        debug_assert_ne!((node.kind.get(), node.run.get()), (Kind::Task, Run::Ready), "rule 2");
+        debug_assert_ne!(node.kind(), Kind::Free, "a node is removed once");
+        debug_assert_ne!((node.kind(), node.run()), (Kind::Task, Run::Ready), "rule 2");
         if !node.is_bare() || self.record.is_probed.get() {
             self.strip(node);
         }
@@ -151,10 +152,10 @@ impl Tree {
     #[cold]
     fn strip(&self, node: NodePtr) {
         self.record_end(node);
-        let parent = node.parent.get().expect("the root is never removed");
+        let parent = node.parent().expect("the root is never removed");
         for child in node.children() {
             // Another scope would take its future for one of its own.
-            assert!(child.kind.get() != Kind::Task, "a scope removes its tasks");
+            assert!(child.kind() != Kind::Task, "a scope removes its tasks");
             self.adopt(child, parent);
         }
         node.take_skipped().into_iter().for_each(|name| self.leave_skipped(parent, name));
@@ -162,18 +163,16 @@ impl Tree {
         self.set_notify(node, Notify::NOBODY);
         node.cause.set(None);
         node.extra.set(None);
-        node.told.set(Told::No);
-        node.extra_polls.set(0);
         node.busy.set(0);
     }
 
     /// Moves a node, and cancels it if its new parent is cancelled. What is stopping may only move
     /// from a parent to the grandparent, which counts it already.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn adopt(&self, node: NodePtr, parent: NodePtr) {
-        debug_assert_ne!(node.kind.get(), Kind::Task, "rule 1");
-        debug_assert!(node != parent && parent.kind.get() != Kind::Free);
-        if node.parent.get() != Some(parent) {
+        debug_assert_ne!(node.kind(), Kind::Task, "rule 1");
+        debug_assert!(node != parent && parent.kind() != Kind::Free);
+        if node.parent() != Some(parent) {
             unlink(node);
             link(node, parent);
         }
@@ -183,20 +182,20 @@ impl Tree {
     }
 
     /// The node in a slot that is known to be taken.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn at(&self, slot: u32) -> NodePtr {
         self.store.get(slot).expect("slots are never given back")
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn resolve(&self, id: NodeId) -> Option<NodePtr> {
         let node = self.store.get(id.slot())?;
-        (node.id() == id && node.kind.get() != Kind::Free).then_some(node)
+        (node.id() == id && node.kind() != Kind::Free).then_some(node)
     }
 
     /// Every node, in no particular order.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = NodePtr> {
-        self.store.slots(0).filter(|node| node.kind.get() != Kind::Free)
+        self.store.slots(0).filter(|node| node.kind() != Kind::Free)
     }
 
     #[cold]
@@ -222,7 +221,7 @@ fn chain(slots: impl DoubleEndedIterator<Item = NodePtr>) -> NodePtr {
     first.expect("a page has room")
 }
 
-#[inline(always)]
+#[inline]
 fn link(node: NodePtr, parent: NodePtr) {
     let next = parent.first_child.replace(Some(node));
     node.parent.set(Some(parent));
@@ -233,13 +232,13 @@ fn link(node: NodePtr, parent: NodePtr) {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn unlink(node: NodePtr) {
     let (previous, next) = (node.previous.get(), node.next.get());
     if let Some(next) = next {
         next.previous.set(previous);
     }
-    match (previous, node.parent.get()) {
+    match (previous, node.parent()) {
         (Some(previous), _) => previous.next.set(next),
         (None, Some(parent)) => parent.first_child.set(next),
         (None, None) => {}

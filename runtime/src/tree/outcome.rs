@@ -1,25 +1,52 @@
 //! What a cancellation does to a node's result, and to a future that goes on regardless (G6 to G8).
 //!
-//! - **No false success (G6).** A wait that fails for a cancellation [tells](NodePtr::interrupt) its node.
-//!   That node, and all above it that the same cancellation reached, are then `cut`, and fail.
-//! - **Errors keep their cause (G7).** The error of a node that was told is only an echo of the
-//!   cancellation. But if a scope or a shield inside it failed, the node is
-//!   [blamed](NodePtr::mark_inner_failure), and its error is a failure. Each timeout passes that on with its output.
-//!   Cleanup that could not run is [left with](Tree::leave_skipped) the nearest scope.
-//! - **Cancellation cannot be ignored (G8).** A cancelled future that stays pending is
-//!   [judged](Tree::decide_drop) after each poll. It is kept while something of ours inside it is ending,
-//!   and otherwise for a limited number of polls. Its new shields are limited by time.
+//! - **No false success (G6).** A wait that fails for a cancellation [interrupts](NodePtr::interrupt)
+//!   its node, and all above it that the same cancellation reached. A scope that was interrupted fails.
+//! - **Every failure surfaces (G7).** The error of a node whose own code saw the cancellation is only
+//!   an effect of that. But if a scope or a shield inside it failed, the node is
+//!   [marked](NodePtr::mark_inner_failure), and its error is a failure. Each timeout passes the mark on
+//!   with its output. Cleanup that could not run is [left with](Tree::leave_skipped) the nearest scope.
+//! - **Cancellation cannot be ignored (G8).** After each poll of a cancelled future that stays pending,
+//!   the tree [decides](Tree::decide_drop) whether to drop it. It is kept while something of ours inside
+//!   it is ending, and otherwise for a limited number of polls. Its new shields are limited by time.
 
-use super::node::Told;
-use super::{Count, Kind, NodePtr, Tree};
+use super::{Count, Kind, Node, NodePtr, Tree};
 use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, HeldReport, is_only};
+use crate::util::OnDrop;
 use std::collections::BTreeSet;
 use std::mem;
 use std::rc::Rc;
 
 /// Refusals in one poll before a task must yield, and such polls before it is dropped (G8).
 pub(crate) const MAX_REFUSALS: u8 = 64;
+
+/// What its cancellation has done to a node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Interruption {
+    None,
+    /// It cut a child's wait short or dropped a child, but the node's own code has not seen it.
+    OfChild,
+    /// It cut a wait of the node's own code short.
+    SawCancel,
+    /// It has cut nothing short, and a scope or a shield inside the node has failed.
+    InnerFailure,
+    /// It has cut something short, and a scope or a shield inside the node has failed.
+    InterruptedInnerFailure,
+}
+
+impl Interruption {
+    /// Both together. Nothing is ever taken back.
+    fn and(self, other: Interruption) -> Interruption {
+        use Interruption::{InnerFailure, InterruptedInnerFailure, None, OfChild, SawCancel};
+        match (self, other) {
+            (None, either) | (either, None) => either,
+            (OfChild, SawCancel) | (SawCancel, OfChild) => SawCancel,
+            (OfChild, OfChild) | (SawCancel, SawCancel) | (InnerFailure, InnerFailure) => self,
+            _ => InterruptedInnerFailure,
+        }
+    }
+}
 
 /// What becomes of a cancelled future that is still pending.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,14 +80,14 @@ pub(super) struct EndState {
 }
 
 impl Tree {
-    /// Judges a cancelled node whose future returned `Pending` (G8). `swallowing` says that it was
+    /// Decides on a cancelled node whose future returned `Pending` (G8). `swallowing` says that it was
     /// made to yield, and `inner` that a cancelled scope or task inside it has yet to end.
     pub(crate) fn decide_drop(&self, node: NodePtr, swallowing: bool, inner: bool) -> DropDecision {
         if swallowing {
             node.count_extra_poll();
             return DropDecision::Keep;
         }
-        if inner || node.busy.get() > 0 {
+        if inner || node.busy() > 0 {
             return DropDecision::Keep;
         }
         if node.has_children() && node.has_polls_left() {
@@ -91,16 +118,34 @@ impl Tree {
 
     /// Leaves cleanup that could not run with the nearest scope at or above `node`, if there is one.
     pub(crate) fn leave_skipped(&self, node: NodePtr, name: &'static str) {
-        if let Some(scope) = node.ancestry().find(|node| node.kind.get() == Kind::Scope) {
+        if let Some(scope) = node.ancestry().find(|node| node.kind() == Kind::Scope) {
             scope.add_end_state(|state| state.skipped.push(name));
             self.wake(scope);
         }
     }
 }
 
+impl Node {
+    /// Whether its cancellation cut a wait short or dropped a task, here or beneath (G6).
+    #[inline]
+    pub(crate) fn is_interrupted(&self) -> bool {
+        !matches!(self.interruption.get(), Interruption::None | Interruption::InnerFailure)
+    }
+
+    /// Whether its own code was told of the cancellation, and nothing inside it has failed.
+    pub(crate) fn saw_cancel(&self) -> bool {
+        self.interruption.get() == Interruption::SawCancel
+    }
+
+    pub(crate) fn has_inner_failure(&self) -> bool {
+        use Interruption::{InnerFailure, InterruptedInnerFailure};
+        matches!(self.interruption.get(), InnerFailure | InterruptedInnerFailure)
+    }
+}
+
 impl NodePtr {
     /// Fails if the node is cancelled, which then counts as a wait cut short.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn check(self) -> Result<(), Cancelled> {
         if self.is_cancelled() { Err(self.interrupt()) } else { Ok(()) }
     }
@@ -109,31 +154,29 @@ impl NodePtr {
     /// cancellation reached on the way up (G6).
     #[cold]
     pub(crate) fn interrupt(self) -> Cancelled {
-        let cause = self.cause().expect("only a cancelled node is told");
+        let cause = self.cause().expect("only a cancelled node is interrupted");
         let shares_it = |node: &NodePtr| node.cause().is_some_and(|own| Rc::ptr_eq(&own, &cause));
-        let mut from_a_child = false;
+        let mut how = Interruption::SawCancel;
         for node in self.ancestry().take_while(shares_it) {
-            if node.told.get() == Told::No && !from_a_child {
-                node.told.set(Told::Yes);
-            }
-            if node.cut.replace(true) {
+            let was_interrupted = node.is_interrupted();
+            node.interruption.update(|old| old.and(how));
+            if was_interrupted {
                 break;
             }
-            from_a_child = node.kind.get() == Kind::Task;
+            how = if node.kind() == Kind::Task {
+                Interruption::OfChild
+            } else {
+                Interruption::SawCancel
+            };
         }
         cause.cancelled
     }
 
     /// Runs `poll`, and says whether the node's cancellation cut something short in it.
-    pub(crate) fn watch_for_cut<T>(self, poll: impl FnOnce() -> T) -> (T, bool) {
-        struct Restore(NodePtr, bool);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                self.0.cut.update(|cut| cut | self.1);
-            }
-        }
-        let _restore = Restore(self, self.cut.replace(false));
-        (poll(), self.cut.get())
+    pub(crate) fn watch_for_interruption<T>(self, poll: impl FnOnce() -> T) -> (T, bool) {
+        let before = self.interruption.replace(Interruption::None);
+        let _restore = OnDrop(|| self.interruption.update(|now| now.and(before)));
+        (poll(), self.is_interrupted())
     }
 
     /// Whether `error`, which the node's own code returned, is only the effect of its cancellation.
@@ -148,7 +191,7 @@ impl NodePtr {
         if !self.is_cancelled() {
             return;
         }
-        self.told.set(Told::Blamed);
+        self.interruption.update(|old| old.and(Interruption::InnerFailure));
         if matches!(self.kind.get(), Kind::Timeout | Kind::IdleTimeout) {
             let reports = Vec::from_iter(reports);
             self.add_end_state(|state| state.held_reports.extend(reports));
@@ -159,7 +202,7 @@ impl NodePtr {
         self.end_state(|state| mem::take(&mut state.held_reports)).unwrap_or_default()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has_skipped(self) -> bool {
         self.end_state(|state| !state.skipped.is_empty()) == Some(true)
     }
@@ -213,7 +256,7 @@ impl NodePtr {
         self.extra_polls.update(|extra_polls| extra_polls.saturating_add(1));
     }
 
-    #[inline(always)]
+    #[inline]
     fn end_state<T>(self, work: impl FnOnce(&mut EndState) -> T) -> Option<T> {
         self.extra(|extra| extra.end_state.as_deref_mut().map(work))?
     }

@@ -1,6 +1,6 @@
 //! Waking: marking the way from a node up to the root, so that a pass costs what is ready.
 
-use super::{Deferred, Kind, NodeId, NodePtr, Run, Tree};
+use super::{Deferred, Kind, NodeId, NodePtr, Run, Tree, Waiting};
 use std::task::Waker;
 
 /// Whom a node wakes: the waker that its future was last polled with.
@@ -21,14 +21,14 @@ pub(super) struct Target(u64);
 impl Target {
     pub(super) const NOBODY: Target = Target(0);
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn foreign(self) -> Option<usize> {
         (self.0.cast_signed() < 0).then_some(!self.0 as usize)
     }
 }
 
 impl Tree {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set_notify(&self, node: NodePtr, notify: Notify) {
         let target = match notify {
             Notify::Node(id) => Target(id.0),
@@ -50,7 +50,7 @@ impl Tree {
     }
 
     /// Wakes a node that may have ended.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn wake_id(&self, id: NodeId) {
         if let Some(node) = self.resolve(id) {
             self.wake(node);
@@ -58,7 +58,7 @@ impl Tree {
     }
 
     /// Gets a node's future polled.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn wake(&self, node: NodePtr) {
         if let Some(waiter) = self.mark_ready(node) {
             self.call_wakers(waiter);
@@ -66,9 +66,9 @@ impl Tree {
     }
 
     /// Marks one node, and returns the node whose waker must be called for it, if any.
-    #[inline(always)]
+    #[inline]
     fn mark_ready(&self, node: NodePtr) -> Option<NodePtr> {
-        let (kind, run) = (node.kind.get(), node.run.get());
+        let (kind, run) = (node.kind(), node.run());
         if kind == Kind::Task {
             if run == Run::Idle {
                 return self.enqueue(node).mark_due();
@@ -76,7 +76,7 @@ impl Tree {
             node.wake_if_polling();
             None
         } else if matches!(kind, Kind::Scope | Kind::Root) {
-            node.woken.set(true);
+            node.wait_for(Waiting::Woken);
             node.mark_due()
         } else {
             Some(node)
@@ -97,10 +97,10 @@ impl Tree {
     }
 
     /// Puts a task in its scope's ready list, and returns the scope.
-    #[inline(always)]
+    #[inline]
     fn enqueue(&self, task: NodePtr) -> NodePtr {
-        let scope = task.parent.get().expect("a task has a scope");
-        debug_assert_eq!((task.kind.get(), task.run.get()), (Kind::Task, Run::Idle), "rule 2");
+        let scope = task.parent().expect("a task has a scope");
+        debug_assert_eq!((task.kind(), task.run()), (Kind::Task, Run::Idle), "rule 2");
         task.run.set(Run::Ready);
         match scope.ready.replace(Some(task)) {
             None => task.ready.set(Some(task)),
@@ -120,7 +120,7 @@ impl Tree {
     }
 
     /// Schedules a new task.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn start_task(&self, task: NodePtr) {
         if let Some(scope) = self.enqueue(task).mark_due() {
             self.call_wakers(scope);
@@ -128,7 +128,7 @@ impl Tree {
     }
 
     /// A task is pending. If it was woken meanwhile, it runs in the next pass.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn park_task(&self, task: NodePtr) {
         if task.run.replace(Run::Idle) == Run::Rewoken {
             self.enqueue(task);
@@ -136,9 +136,9 @@ impl Tree {
     }
 
     /// A scope is pending. If anything in it is ready, it is woken at once.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn park_scope(&self, scope: NodePtr, notify: Notify) {
-        if !scope.woken.get() && scope.ready.get().is_none() {
+        if scope.waiting() != Waiting::Woken && scope.ready.get().is_none() {
             scope.run.set(Run::Idle);
             return self.set_notify(scope, notify);
         }
@@ -152,7 +152,7 @@ impl Tree {
 
 impl NodePtr {
     /// Has a task that is being polled run again. Returns whether it is one.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn wake_if_polling(self) -> bool {
         let is_polling = (self.kind.get(), self.run.get()) == (Kind::Task, Run::Polling);
         if is_polling {
@@ -163,7 +163,7 @@ impl NodePtr {
 
     /// Returns a scope if it must call its waker, which it does once between polls. During one, it
     /// looks for itself at the end.
-    #[inline(always)]
+    #[inline]
     fn mark_due(self) -> Option<NodePtr> {
         (self.run.get() == Run::Idle).then(|| {
             self.run.set(Run::Ready);
@@ -171,14 +171,31 @@ impl NodePtr {
         })
     }
 
+    /// Marks a scope as being polled, until [`Tree::park_scope`].
+    #[inline]
+    pub(crate) fn begin_scope(self) {
+        self.run.set(Run::Polling);
+    }
+
+    /// Takes every task of a scope that is being dropped off the schedule, for good.
+    pub(crate) fn unschedule_tasks(self) {
+        self.ready.set(None);
+        self.tasks().for_each(|task| task.run.set(Run::Polling));
+    }
+
+    /// A scope's tasks, newest first.
+    pub(crate) fn tasks(self) -> impl Iterator<Item = NodePtr> {
+        self.children().filter(|child| child.kind() == Kind::Task)
+    }
+
     /// Takes a scope's ready list for one pass, and returns its first task.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn begin_pass(self) -> Option<NodePtr> {
         self.ready.take()?.ready.take()
     }
 
     /// Marks a task of the pass as being polled, and returns the one after it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn begin_task(self) -> Option<NodePtr> {
         debug_assert_eq!(self.run.get(), Run::Ready, "rule 2");
         self.run.set(Run::Polling);

@@ -6,6 +6,7 @@ use crate::error::Reason;
 use crate::tree::{TaskId, TraceContext, TraceId};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::mem;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -59,8 +60,18 @@ impl Tree {
     pub(crate) fn count_error(&self, scope: NodePtr, first_cause: &'static str, failures: usize) {
         self.count(scope, Count::Error(first_cause));
         if let Some(probe) = &*self.record.probe.borrow() {
-            probe.failed(scope.name.get(), failures);
+            probe.failed(scope.name(), failures);
         }
+    }
+
+    /// Counts the scopes that have outlived `block_on`, each once, and returns their names.
+    pub(crate) fn count_forgotten(&self) -> Vec<&'static str> {
+        let is_new = |scope: &NodePtr| !scope.add_extra(|it| mem::replace(&mut it.reported, true));
+        let scopes = self.root.children().filter(|child| !child.kind().is_leaf()).filter(is_new);
+        scopes
+            .inspect(|&scope| self.count(scope, Count::ForgottenScope))
+            .map(|it| it.name())
+            .collect()
     }
 
     /// Lets a queued task run.
@@ -72,7 +83,7 @@ impl Tree {
         self.wake(task);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn birth_time(&self) -> Tick {
         if self.record.is_probed.get() { self.exact_time() } else { self.record.now.get() }
     }
@@ -87,7 +98,7 @@ impl Tree {
             probe.ended(self, node, self.clock.now());
         }
         if let Some(cause) = node.cause()
-            && (node.kind.get(), cause.cancelled.reason()) == (Kind::Scope, Reason::Shutdown)
+            && (node.kind(), cause.cancelled.reason()) == (Kind::Scope, Reason::Shutdown)
         {
             let took = self.clock.now().since(cause.at);
             self.record.shutdown_join.update(|longest| longest.max(Some(took)));
@@ -100,21 +111,20 @@ impl Tree {
 
     /// The node's parent, which may be on another core. The root is nobody's.
     pub(crate) fn parent_id(&self, node: NodePtr) -> Option<TaskId> {
-        let local = || node.parent.get().filter(|&parent| parent != self.root);
+        let local = || node.parent().filter(|&parent| parent != self.root);
         node.remote_parent().or_else(|| local().map(|parent| self.task_id(parent)))
     }
 
     /// The nearest scope or task at or above `node`, which passes over timeouts.
     pub(crate) fn scope_or_task(&self, node: NodePtr) -> Option<TaskId> {
-        let found =
-            node.ancestry().find(|node| matches!(node.kind.get(), Kind::Scope | Kind::Task));
+        let found = node.ancestry().find(|node| matches!(node.kind(), Kind::Scope | Kind::Task));
         found.map(|node| self.task_id(node))
     }
 
     /// The nearest ancestor that has a span, on any core.
     #[cfg(feature = "tracing")]
     pub(crate) fn spanned_parent(&self, node: NodePtr) -> Option<TaskId> {
-        node.remote_parent().or_else(|| self.scope_or_task(node.parent.get()?))
+        node.remote_parent().or_else(|| self.scope_or_task(node.parent()?))
     }
 }
 
@@ -122,8 +132,8 @@ impl NodePtr {
     /// The name of the nearest scope, timeout or shield at or above the node.
     pub(crate) fn scope_name(self) -> &'static str {
         let is_scope = |kind: Kind| kind != Kind::Task && !kind.is_leaf();
-        let scope = self.ancestry().find(|node| is_scope(node.kind.get()));
-        scope.expect("the root is a scope").name.get()
+        let scope = self.ancestry().find(|node| is_scope(node.kind()));
+        scope.expect("the root is a scope").name()
     }
 
     pub(crate) fn trace_id(self) -> Option<TraceId> {

@@ -17,7 +17,7 @@ pub(crate) struct NodePtr(NonNull<Node>);
 impl Deref for NodePtr {
     type Target = Node;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &Node {
         // SAFETY: the holder keeps the core, and so the store, which frees its pages only when it is
         // dropped. Nothing else takes a `&mut Node`.
@@ -39,13 +39,13 @@ impl NodeId {
     const SLOT_BITS: u32 = 26;
     pub(crate) const BITS: u32 = 2 * NodeId::SLOT_BITS;
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn slot(self) -> u32 {
         self.0 as u32 % (1 << NodeId::SLOT_BITS)
     }
 
     /// The same slot's next node.
-    #[inline(always)]
+    #[inline]
     pub(super) fn successor(self) -> NodeId {
         NodeId((self.0 + (1 << NodeId::SLOT_BITS)) % (1 << NodeId::BITS))
     }
@@ -58,7 +58,7 @@ pub(super) struct Store(RefCell<Vec<NonNull<[Node; PAGE]>>>);
 
 impl Store {
     /// The node in a slot, which may be free.
-    #[inline(always)]
+    #[inline]
     pub(super) fn get(&self, slot: u32) -> Option<NodePtr> {
         // SAFETY: the reference ends with this statement, which calls nothing that borrows the cell.
         let page = *unsafe { self.0.try_borrow_unguarded() }.ok()?.get(slot as usize / PAGE)?;

@@ -22,7 +22,7 @@ fn clamp(len: usize) -> u32 {
     len.min(i32::MAX as usize) as u32
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn prepare(request: &mut Request, features: &Features) -> squeue::Entry {
     match request {
         Request::Accept { .. } => unreachable!("an accept waits in epoll"),

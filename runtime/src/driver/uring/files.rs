@@ -24,7 +24,7 @@ pub(super) fn linked(id: OpId, call: squeue::Entry) -> [squeue::Entry; 2] {
     [call, opcode::Nop::new().build().user_data(id.to_bits() | FOLLOWER)]
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn is_linked(user_data: u64) -> bool {
     user_data & (CALL | FOLLOWER) != 0
 }

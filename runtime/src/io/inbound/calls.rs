@@ -102,7 +102,7 @@ impl<'s> RecvKind for Next<'s> {
         !queue.arrivals.is_empty()
     }
 
-    #[inline(always)]
+    #[inline]
     fn take(&self, queue: &mut Queue) -> io::Result<Option<Buf<'s>>> {
         Ok(queue.pop_bytes()?.map(|chunk| self.0.hand_out(chunk)))
     }

@@ -34,7 +34,7 @@ struct Queue {
 }
 
 impl Queue {
-    #[inline(always)]
+    #[inline]
     fn push(&mut self, arrival: Arrival) {
         // Most sockets never queue more than one.
         if self.arrivals.capacity() == 0 {
@@ -43,7 +43,7 @@ impl Queue {
         self.arrivals.push_back(arrival);
     }
 
-    #[inline(always)]
+    #[inline]
     fn push_bytes(&mut self, bytes: Chunk) {
         self.bytes += bytes.len();
         // Packed together, so that the cap on bytes also bounds the buffers that tiny messages take.
@@ -54,7 +54,7 @@ impl Queue {
     }
 
     /// The next bytes of a stream that has brought something, or `None` at its end.
-    #[inline(always)]
+    #[inline]
     fn pop_bytes(&mut self) -> io::Result<Option<Chunk>> {
         match self.arrivals.pop_front_if(|first| matches!(first, Arrival::Bytes(_))) {
             Some(Arrival::Bytes(chunk)) => {

@@ -77,7 +77,7 @@ impl<'a, I: RecvKind> Receive<'a, I> {
     }
 
     /// Sees the present wait out.
-    #[inline(always)]
+    #[inline]
     fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
         let is_ready = self.is_ready();
         match &mut self.waiting {
@@ -99,7 +99,7 @@ impl<'a, I: RecvKind> Receive<'a, I> {
     }
 
     /// Begins the next wait: for the pool if that is full, else for the kernel.
-    #[inline(always)]
+    #[inline]
     fn begin_wait(&mut self, cx: &Context<'_>) {
         self.waiting = match self.kind.pool().filter(|pool| !pool.account.has_room(1)) {
             Some(full) => Waiting::for_room(self.socket, full.account.clone()),
@@ -111,7 +111,7 @@ impl<'a, I: RecvKind> Receive<'a, I> {
     }
 
     /// Waits until the queue is ready and the pool has room.
-    #[inline(always)]
+    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
         loop {
             ready!(self.poll_wait(cx))?;
@@ -130,7 +130,7 @@ impl<'a, I: RecvKind> Receive<'a, I> {
 impl Shared {
     /// Takes hold of the inbound operation, which `request` makes if there is none. Fails with one
     /// that another call holds, or that is stopping.
-    #[inline(always)]
+    #[inline]
     pub(super) fn hold_inbound(
         self: &Rc<Self>,
         cx: &Context<'_>,
@@ -159,7 +159,7 @@ pub(super) async fn next_event(socket: &Shared, op: NodePtr) -> Result<(), Cance
     let inbound = &socket.inbound;
     let bytes = inbound.queue.borrow().bytes;
     let changed = || {
-        inbound.op.get() != Some(op) || inbound.queue.borrow().bytes != bytes || Op::is_standing(op)
+        inbound.op.get() != Some(op) || inbound.queue.borrow().bytes != bytes || op.is_standing()
     };
     cancellable("recv", inbound.others.until(|_| changed())).await
 }
