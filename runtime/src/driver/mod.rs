@@ -20,6 +20,9 @@ pub(crate) mod choice;
 mod clock;
 mod epoll;
 mod file;
+mod op_id;
+mod outgoing;
+mod registry;
 mod request;
 mod shared_fd;
 #[cfg(feature = "sim")]
@@ -29,11 +32,13 @@ mod uring;
 
 pub(crate) use clock::{Clock, Nanos, Tick};
 pub(crate) use file::FileCall;
-pub(crate) use request::{Payload, Peer, Request};
+pub(crate) use op_id::OpId;
+pub(crate) use outgoing::{Outgoing, Payload, Unsent};
+pub(crate) use request::{Peer, Request};
 pub(crate) use shared_fd::SharedFd;
 #[cfg(feature = "sim")]
 pub(crate) use sim::Conditions;
-pub(crate) use table::{OpId, Sink};
+pub(crate) use table::Sink;
 
 use crate::memory::{Arena, Chunk};
 use crate::util::Process;
@@ -382,16 +387,12 @@ fn open(
 
 /// Takes account of one attempt at a request, and says whether another is needed.
 #[inline]
+#[deny(clippy::wildcard_enum_match_arm)]
 fn goes_on(request: &mut Request, result: i32, arena: &Rc<Arena>) -> bool {
     match request {
-        Request::Send { socket, rest, owed } if result > 0 => {
-            socket.sent.set(socket.sent.get() + result as u64);
-            let is_short = !matches!(rest, Payload::One(all) if all.len() == result as usize);
-            is_short && {
-                rest.advance(result as usize);
-                *owed = true;
-                !rest.is_empty()
-            }
+        Request::Send { socket, outgoing } if result > 0 => {
+            socket.sent.update(|sent| sent + result as u64);
+            outgoing.advance(result as usize)
         }
         Request::Recv { private, .. } if result == -libc::ENOBUFS || result == -libc::EAGAIN => {
             // An unused block has no user code behind it, so rule 4 allows dropping it here.
@@ -400,6 +401,11 @@ fn goes_on(request: &mut Request, result: i32, arena: &Rc<Arena>) -> bool {
         }
         // Nothing signals that a file is ready, so repeating its `EAGAIN` would be a spin.
         Request::File(_) => result == -libc::EINTR,
-        _ => result == -libc::EINTR || result == -libc::EAGAIN,
+        // The backend waits for readiness before the next attempt at these.
+        Request::Accept { .. }
+        | Request::Connect { .. }
+        | Request::Recv { .. }
+        | Request::Send { .. }
+        | Request::Ready { .. } => result == -libc::EINTR || result == -libc::EAGAIN,
     }
 }

@@ -1,10 +1,8 @@
 //! What can be asked of the kernel, as plain data.
 
-use super::{FileCall, SharedFd};
+use super::{FileCall, Outgoing, SharedFd};
 use crate::memory::Chunk;
 use socket2::SockAddr;
-use std::collections::VecDeque;
-use std::mem;
 use std::rc::Rc;
 
 /// One kernel operation, with everything that the kernel may touch for it. What the kernel is
@@ -26,13 +24,11 @@ pub(crate) enum Request {
         /// Set after `ENOBUFS`: receive once into this, and answer `EAGAIN` rather than wait.
         private: Option<Chunk>,
     },
-    /// Sends some of `rest`. The driver repeats it until it fails, or ends with a count
+    /// Sends some of what is left. The driver repeats it until it fails, or ends with a count
     /// because all has gone out.
     Send {
         socket: Rc<SharedFd>,
-        rest: Payload,
-        /// The stream would have a hole without `rest`, as when some of it has gone out.
-        owed: bool,
+        outgoing: Outgoing,
     },
     /// Waits until `poll(2)` would report one of `events`, an error or a hang-up.
     Ready {
@@ -55,7 +51,10 @@ impl Request {
         match self {
             Request::Accept { .. } => true,
             Request::Ready { handle, .. } => handle.is_only_polled,
-            _ => false,
+            Request::Connect { .. }
+            | Request::Recv { .. }
+            | Request::Send { .. }
+            | Request::File(_) => false,
         }
     }
 
@@ -82,82 +81,5 @@ pub(crate) struct Peer {
 impl Peer {
     pub(crate) fn new() -> Box<Peer> {
         Box::new(Peer { accepted: None })
-    }
-}
-
-/// The bytes of a send.
-pub(crate) enum Payload {
-    One(Chunk),
-    Many(Box<Gather>),
-}
-
-/// The parts of a vectored send, with room for the kernel's description of them.
-pub(crate) struct Gather {
-    parts: VecDeque<Chunk>,
-    /// How many parts have gone out. They stay until the request ends (rule 4).
-    done: usize,
-    vectors: Vec<libc::iovec>,
-    header: libc::msghdr,
-}
-
-impl Gather {
-    /// Describes the next parts for `sendmsg`. The header is valid until this is changed.
-    pub(crate) fn header(&mut self) -> *const libc::msghdr {
-        let parts = self.parts.range(self.done..).take(libc::UIO_MAXIOV as usize);
-        self.vectors.clear();
-        self.vectors.extend(parts.map(|part| libc::iovec {
-            iov_base: part.as_ptr().cast_mut().cast(),
-            iov_len: part.len(),
-        }));
-        self.header.msg_iov = self.vectors.as_mut_ptr();
-        self.header.msg_iovlen = self.vectors.len() as _;
-        &self.header
-    }
-}
-
-impl Payload {
-    pub(crate) fn gather(parts: impl Iterator<Item = Chunk>) -> Payload {
-        let parts = parts.filter(|part| !part.is_empty()).collect();
-        // SAFETY: `msghdr` is integers and raw pointers, for which all zeros is a valid value.
-        let header = unsafe { mem::zeroed() };
-        Payload::Many(Box::new(Gather { parts, done: 0, vectors: Vec::new(), header }))
-    }
-
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        match self {
-            Payload::One(chunk) => chunk.is_empty(),
-            Payload::Many(gather) => gather.done == gather.parts.len(),
-        }
-    }
-
-    /// What has not gone out.
-    pub(super) fn parts(&self) -> impl Iterator<Item = &[u8]> {
-        let (one, many) = match self {
-            Payload::One(chunk) => (Some(chunk), None),
-            Payload::Many(gather) => (None, Some(gather.parts.range(gather.done..))),
-        };
-        one.into_iter().chain(many.into_iter().flatten()).map(|part| &**part)
-    }
-
-    /// A copy of what has not gone out.
-    pub(crate) fn to_vec(&self) -> Vec<u8> {
-        self.parts().collect::<Vec<_>>().concat()
-    }
-
-    #[inline]
-    pub(super) fn advance(&mut self, mut count: usize) {
-        match self {
-            Payload::One(chunk) => chunk.advance(count),
-            Payload::Many(gather) => {
-                while count > 0 {
-                    let part = &mut gather.parts[gather.done];
-                    let step = count.min(part.len());
-                    part.advance(step);
-                    count -= step;
-                    gather.done += usize::from(part.is_empty());
-                }
-            }
-        }
     }
 }

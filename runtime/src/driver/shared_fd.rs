@@ -1,6 +1,6 @@
 //! Descriptors, and the set-up calls that never wait.
 
-use super::epoll::Registration;
+use super::registry::Registration;
 use socket2::{Domain, SockAddr, SockRef, Type};
 use std::cell::{Cell, RefCell};
 use std::io;

@@ -1,30 +1,10 @@
 //! The requests in flight, and what has been heard of them.
 
-use super::Request;
+use super::{OpId, Request};
 use crate::memory::Chunk;
 use std::collections::VecDeque;
 use std::mem;
 use std::rc::Rc;
-
-/// Names one request for as long as the core lives. Later requests have greater ids.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct OpId {
-    generation: u32,
-    pub(super) key: u32,
-}
-
-impl OpId {
-    /// As `user_data`. No id comes near `u64::MAX`, so a backend can use the top values itself.
-    #[inline]
-    pub(crate) fn to_bits(self) -> u64 {
-        u64::from(self.generation) << 32 | u64::from(self.key)
-    }
-
-    #[inline]
-    pub(crate) fn from_bits(bits: u64) -> OpId {
-        OpId { generation: (bits >> 32) as u32, key: bits as u32 }
-    }
-}
 
 /// Takes what a request brings, whether or not a future still waits for it. It is never called
 /// while the driver is borrowed.

@@ -1,8 +1,8 @@
 //! Pipes: anonymous ones, FIFOs, and those of child processes.
 
-use super::unsent::Unsent;
 use super::{Descriptor, Interest};
 use crate::buf::{Buf, Pool};
+use crate::driver::Unsent;
 use crate::memory::Chunk;
 use crate::util::OnDrop;
 use nix::errno::Errno;

@@ -53,11 +53,11 @@ pub(super) fn attempt(request: &mut Request, readiness: &Readiness, arena: &Rc<A
             unsafe { block.assume_filled(count) };
             Ok(Outcome::Received(block))
         }),
-        Request::Send { socket, rest, .. } => when_ready(readiness, socket, Write, || {
+        Request::Send { socket, outgoing } => when_ready(readiness, socket, Write, || {
             let (fd, flags) = (socket.raw(), libc::MSG_NOSIGNAL);
             // SAFETY: the pointers describe the payload, which is borrowed for the call.
             counted(unsafe {
-                match rest {
+                match &mut outgoing.rest {
                     Payload::One(bytes) => {
                         libc::send(fd, bytes.as_ptr().cast(), bytes.len(), flags)
                     }

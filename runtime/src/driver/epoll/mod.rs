@@ -4,8 +4,6 @@
 mod calls;
 mod readiness;
 
-pub(super) use readiness::Registration;
-
 use super::table::Table;
 use super::{Backend, OpId};
 use crate::memory::Arena;

@@ -3,18 +3,18 @@
 //! A descriptor is registered once, edge-triggered, when a call on it first blocks. From then on
 //! a direction counts as ready from an event until a call finds that it is not.
 
+use crate::driver::registry::{Registration, Registry, Side, Source};
 use crate::driver::{OpId, SharedFd};
 use crate::util::Process;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
-use slab::Slab;
 use socket2::{Protocol, SockRef};
 use std::cell::RefCell;
+use std::io;
 use std::os::fd::{AsRawFd, RawFd};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::time::Duration;
-use std::{io, ptr};
 
 /// The event data of the doorbell. All others are keys of [`Registry::sources`].
 const DOORBELL: u64 = u64::MAX;
@@ -39,58 +39,6 @@ pub(super) enum Direction {
 pub(super) struct Place {
     source: u32,
     direction: Direction,
-}
-
-#[derive(Default)]
-struct Side {
-    blocked: bool,
-    waiting: Vec<OpId>,
-}
-
-struct Source {
-    /// By [`Direction`].
-    sides: [Side; 2],
-    /// A read that does not fill its buffer has taken all there is. That holds for TCP until it
-    /// reports a [`BOUNDARY`]; a Unix socket also stops, unannounced, at a passed descriptor.
-    short_read_drains: bool,
-}
-
-struct Registry {
-    epoll: Epoll,
-    sources: RefCell<Slab<Source>>,
-    process: Process,
-}
-
-/// A descriptor's registration, which its [`SharedFd`] drops before closing it or giving it away.
-///
-/// Closing is not enough: epoll watches the open file, which lives on in any duplicate.
-pub(crate) struct Registration {
-    registry: Weak<Registry>,
-    source: u32,
-    /// `None` once the kernel no longer watches it.
-    fd: Option<RawFd>,
-}
-
-impl Registration {
-    /// Takes the descriptor out of epoll. Requests that wait for it stay, until they are cancelled.
-    pub(in crate::driver) fn stop(&mut self) {
-        // The child of a fork shares the epoll instance, and would remove its parent's descriptor.
-        let registry = self.registry.upgrade().filter(|registry| registry.process.is_current());
-        if let Some((registry, fd)) = registry.zip(self.fd.take()) {
-            let epoll = registry.epoll.0.as_raw_fd();
-            // SAFETY: removing takes no event. It cannot fail, since the descriptor is still open.
-            unsafe { libc::epoll_ctl(epoll, libc::EPOLL_CTL_DEL, fd, ptr::null_mut()) };
-        }
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.stop();
-        if let Some(registry) = self.registry.upgrade() {
-            registry.sources.borrow_mut().remove(self.source as usize);
-        }
-    }
 }
 
 pub(super) struct Readiness {

@@ -89,12 +89,11 @@ impl Simulator {
                     Err(number) => -number,
                 }),
             },
-            Request::Send { socket, rest, .. } => {
+            Request::Send { socket, outgoing } => {
                 let socket = ours(socket)?;
-                Outcome::of(network.send(socket, rest.parts()), socket)
+                Outcome::of(network.send(socket, outgoing.rest.parts()), socket)
             }
-            #[allow(unreachable_patterns)]
-            _ => return None,
+            Request::Ready { .. } | Request::File(_) => return None,
         })
     }
 

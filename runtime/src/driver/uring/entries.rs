@@ -45,16 +45,16 @@ pub(super) fn prepare(request: &mut Request, features: &Features) -> squeue::Ent
                 .build()
                 .flags(squeue::Flags::BUFFER_SELECT)
         }
-        Request::Send { socket, rest: Payload::One(bytes), .. } => {
-            opcode::Send::new(Fd(socket.raw()), bytes.as_ptr(), clamp(bytes.len()))
-                .flags(libc::MSG_NOSIGNAL)
-                .build()
-        }
-        Request::Send { socket, rest: Payload::Many(parts), .. } => {
-            opcode::SendMsg::new(Fd(socket.raw()), parts.header())
+        Request::Send { socket, outgoing } => match &mut outgoing.rest {
+            Payload::One(bytes) => {
+                opcode::Send::new(Fd(socket.raw()), bytes.as_ptr(), clamp(bytes.len()))
+                    .flags(libc::MSG_NOSIGNAL)
+                    .build()
+            }
+            Payload::Many(parts) => opcode::SendMsg::new(Fd(socket.raw()), parts.header())
                 .flags(libc::MSG_NOSIGNAL as u32)
-                .build()
-        }
+                .build(),
+        },
         Request::Ready { handle, events } => {
             opcode::PollAdd::new(Fd(handle.raw()), *events as u32).build()
         }
@@ -90,6 +90,7 @@ fn prepare_file(call: &mut FileCall) -> squeue::Entry {
 /// # Safety
 /// `result` must be the kernel's final answer to the entry that [`prepare`] made of this request.
 #[inline]
+#[deny(clippy::wildcard_enum_match_arm)]
 pub(super) unsafe fn finish(id: OpId, result: i32, table: &mut Table) {
     match table.request(id) {
         Request::Recv { private, .. } if result > 0 => {
@@ -106,7 +107,13 @@ pub(super) unsafe fn finish(id: OpId, result: i32, table: &mut Table) {
             FileCall::Read { into, .. } => unsafe { into.assume_filled(result as usize) },
             FileCall::Write { .. } | FileCall::Sync { .. } => {}
         },
-        _ => {}
+        // They leave nothing behind. A request that can return a descriptor must take it over here.
+        Request::Accept { .. }
+        | Request::Connect { .. }
+        | Request::Recv { .. }
+        | Request::Send { .. }
+        | Request::Ready { .. }
+        | Request::File(_) => {}
     }
     table.end(id, result);
 }

@@ -4,8 +4,7 @@
 //! third of its buffer is free, and signals nothing while the last bytes drain. So progress is
 //! looked for, a few times in each limit.
 
-use super::Socket;
-use super::socket::Shared;
+use super::shared::Shared;
 use crate::context::{Core, Wait};
 use crate::driver::Nanos;
 use crate::error::{Cancelled, Reason};
@@ -15,28 +14,20 @@ use pin_project_lite::pin_project;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::rc::{Rc, Weak};
+use std::rc::Weak;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 /// How many looks in a row must find no change. They are a limit apart in all.
 const LOOKS: u8 = 4;
 
-/// How far a stream's peer has got, from [`Socket::progress`]. Give one of its counts to
+/// How far a stream's peer has got, from [`Socket::progress`](super::Socket::progress). Give one of its counts to
 /// [`progress_timeout`] or [`until_stalled`].
 ///
 /// It follows the socket into an adapter or a TLS session, and does not keep it open. Once the socket
 /// has closed, every count is 0.
 #[derive(Clone)]
-pub struct Progress(Weak<Shared>);
-
-impl Socket {
-    /// A view of how far the peer has got, for timeouts that spare a slow peer.
-    #[must_use]
-    pub fn progress(&self) -> Progress {
-        Progress(Rc::downgrade(&self.0))
-    }
-}
+pub struct Progress(pub(super) Weak<Shared>);
 
 impl Progress {
     /// How many bytes the peer has acknowledged. It takes a system call, unless all had been
@@ -73,16 +64,6 @@ impl Progress {
 impl fmt::Debug for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Progress").field("received", &self.received()).finish_non_exhaustive()
-    }
-}
-
-impl Shared {
-    pub(super) fn acknowledged(&self) -> u64 {
-        let (sent, known) = (self.handle.sent.get(), &self.outbound.acknowledged);
-        if known.get() != sent {
-            known.set(sent.wrapping_sub(self.send_backlog().unwrap_or(0) as u64));
-        }
-        known.get()
     }
 }
 

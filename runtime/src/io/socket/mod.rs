@@ -1,17 +1,34 @@
-//! A socket: its set-up, and the state that its two directions share.
+//! A stream socket, with every public method of it.
+//!
+//! A receive is in `recv.rs`, and takes from `queue.rs`. A send is in `send.rs`. The kernel's answers
+//! to both arrive in `shared.rs`.
+
+mod poll_stream;
+mod progress;
+mod queue;
+mod recv;
+mod relay;
+mod send;
+mod shared;
+mod splice;
+
+pub use poll_stream::PollStream;
+pub use progress::{Progress, progress_timeout, until_stalled};
 
 use super::Address;
 use super::backoff::Backoff;
 use super::descriptor::into_blocking;
-use super::inbound::Inbound;
-use super::outbound::Outbound;
+use crate::buf::{Buf, Pool};
 use crate::context::{Core, op};
-use crate::driver::{Request, SharedFd, Sink};
-use crate::memory::Chunk;
+use crate::driver::{Payload, Request, SharedFd};
 use crate::scope::shield;
+use recv::{Exact, Next, Receive};
+use send::Sending;
+use shared::Shared;
 use socket2::{SockAddr, SockRef, Type};
 use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
+use std::net::Shutdown;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
@@ -22,54 +39,7 @@ use std::{fmt, io};
 /// It can be set up outside a runtime, and belongs to the first one in which it waits. Dropping
 /// a listener closes it at once. Dropping a stream cancels its standing receive, and the descriptor
 /// closes when the kernel has finished with it.
-pub struct Socket(pub(super) Rc<Shared>);
-
-/// What outlives the [`Socket`] while an operation is in flight.
-pub(super) struct Shared {
-    pub(super) handle: Rc<SharedFd>,
-    pub(super) core: OnceCell<Rc<Core>>,
-    pub(super) inbound: Inbound,
-    pub(super) outbound: Outbound,
-    pub(super) interrupted: Cell<bool>,
-    /// The latest inbound operation is an accept, which a drop need not wait for.
-    pub(super) accepting: Cell<bool>,
-    /// Bytes that have come from the peer.
-    pub(super) received: Cell<u64>,
-}
-
-impl Shared {
-    #[inline]
-    pub(super) fn core(&self) -> &Rc<Core> {
-        let core = self.core.get_or_init(Core::current);
-        core.assert_current();
-        core
-    }
-
-    pub(super) fn send_backlog(&self) -> Option<usize> {
-        let mut backlog: libc::c_int = 0;
-        // SAFETY: on a socket this request writes one `int`. The descriptor is an open socket, which
-        // `from_fd` checks, or -1.
-        let result = unsafe { libc::ioctl(self.handle.raw(), libc::TIOCOUTQ, &raw mut backlog) };
-        usize::try_from(backlog).ok().filter(|_| result == 0)
-    }
-}
-
-impl Sink for Shared {
-    fn received(&self, bytes: Chunk) {
-        self.received.update(|count| count + bytes.len() as u64);
-        self.inbound.received(bytes);
-    }
-
-    fn ended(&self, request: Request, result: i32) {
-        match request {
-            Request::Send { rest, owed, .. } => {
-                self.inbound.note_if_broken(result);
-                self.outbound.ended(&rest, owed && result <= 0)
-            }
-            request => self.inbound.ended(request, result),
-        }
-    }
-}
+pub struct Socket(Rc<Shared>);
 
 /// What a [`Socket`] comes apart into. It is `Send`.
 #[derive(Debug)]
@@ -85,12 +55,12 @@ pub struct Parts {
 }
 
 impl Socket {
-    pub(super) fn new(handle: SharedFd) -> Socket {
+    fn new(handle: SharedFd) -> Socket {
         Socket(Rc::new(Shared {
             handle: Rc::new(handle),
             core: OnceCell::new(),
-            inbound: Inbound::default(),
-            outbound: Outbound::default(),
+            inbound: Default::default(),
+            outbound: Default::default(),
             interrupted: Cell::new(false),
             accepting: Cell::new(false),
             received: Cell::new(0),
@@ -226,6 +196,146 @@ impl Socket {
     #[must_use]
     pub fn was_interrupted(&self) -> bool {
         self.0.interrupted.get()
+    }
+}
+
+/// Receiving.
+impl Socket {
+    /// Receives the next bytes of a stream, or `None` once the peer has finished sending.
+    ///
+    /// # Cancellation
+    /// Bytes that arrive while this is being cancelled are returned, or kept for the next call.
+    #[inline]
+    pub fn recv<'s>(&self, pool: Pool<'s>) -> impl Future<Output = io::Result<Option<Buf<'s>>>> {
+        Receive::new(&self.0, Next(pool))
+    }
+
+    /// Receives exactly `len` bytes of a stream, as one buffer of any size. Memory is taken as they
+    /// arrive, so bound a `len` that comes from the peer.
+    ///
+    /// # Errors
+    /// `UnexpectedEof` if the stream ends first. The bytes that did come are kept.
+    ///
+    /// # Cancellation
+    /// The bytes that have arrived are kept for the next call.
+    pub fn read_exact<'s>(
+        &self,
+        pool: Pool<'s>,
+        len: usize,
+    ) -> impl Future<Output = io::Result<Buf<'s>>> {
+        Receive::new(&self.0, Exact(pool, len))
+    }
+
+    /// Takes the next connection of a listening socket. One that failed while it waited to be
+    /// accepted is passed over.
+    ///
+    /// # Cancellation
+    /// A connection that arrives while this is being cancelled is returned, or kept for the next call.
+    pub async fn accept(&self) -> io::Result<(Socket, Address)> {
+        let (fd, address) = recv::accept(&self.0).await?;
+        Ok((Socket::new(fd), Address(address)))
+    }
+
+    /// Puts a copy of `bytes` in front of what a stream has yet to be read. Use it for what a parser
+    /// did not need, or for the [`unread`](crate::io::Parts::unread) bytes of a socket that moved.
+    pub fn unread(&self, bytes: &[u8]) {
+        self.0.unread(bytes);
+    }
+}
+
+/// Sending.
+impl Socket {
+    /// Sends all of `buf` on a stream, after any sends that were begun earlier.
+    ///
+    /// # Cancellation
+    /// Once this or its scope has returned, nothing more goes out and [`bytes_sent`](Self::bytes_sent)
+    /// is exact. If only a part went out, further sends fail until [`take_unsent`](Self::take_unsent)
+    /// is called. What the peer has seen cannot be undone.
+    #[inline]
+    pub fn send_all<'s>(&self, buf: impl Into<Buf<'s>>) -> impl Future<Output = io::Result<()>> {
+        Sending::new(&self.0, Payload::One(buf.into().chunk), None)
+    }
+
+    /// Sends several buffers as one [`send_all`](Self::send_all), without joining them first.
+    ///
+    /// # Cancellation
+    /// As for `send_all`.
+    pub fn send_vectored<'s>(
+        &self,
+        bufs: impl IntoIterator<Item: Into<Buf<'s>>>,
+    ) -> impl Future<Output = io::Result<()>> {
+        Sending::new(&self.0, Payload::gather(bufs.into_iter().map(|buf| buf.into().chunk)), None)
+    }
+
+    /// Closes one direction of a stream or both. The writing one closes after earlier sends. It
+    /// succeeds on a connection that is over already, even by a reset.
+    ///
+    /// # Cancellation
+    /// Closing is not refused, but waiting for earlier sends is a wait. In a scope that is cancelled
+    /// already, sends get 100 ms to stop, which is ample for those that were cancelled too.
+    pub async fn shutdown(&self, how: Shutdown) -> io::Result<()> {
+        let outbound = &self.0.outbound;
+        if how != Shutdown::Read && !outbound.is_quiet() {
+            match self.0.core().node().cancelled() {
+                None => Box::pin(outbound.quiet()).await?,
+                Some(_) => {
+                    Box::pin(shield("shutdown", Duration::from_millis(100), outbound.quiet()))
+                        .await?
+                }
+            }
+        }
+        outbound.is_cut.update(|is_cut| is_cut && how == Shutdown::Read);
+        self.0.handle.shutdown(how)
+    }
+
+    /// How many bytes the kernel has taken from sends.
+    #[must_use]
+    pub fn bytes_sent(&self) -> u64 {
+        self.0.handle.sent.get()
+    }
+
+    /// The rest of a send that stopped half-way, if there is one. Taking it allows sends again.
+    #[must_use = "dropping the rest breaks the stream's framing"]
+    pub fn take_unsent(&self) -> Option<Vec<u8>> {
+        self.0.outbound.unsent.take()
+    }
+
+    /// Makes dropping the stream reset its connection, so that the peer cannot take what it has got
+    /// for the whole. What the kernel has yet to deliver is then discarded.
+    ///
+    /// A later send or [`shutdown`](Self::shutdown) of the writing direction takes this back, since
+    /// the stream has then been carried on. A Unix socket has no reset, and ends as usual.
+    pub fn reset_on_drop(&self) {
+        self.0.outbound.is_cut.set(true);
+    }
+
+    /// A view of how far the peer has got, for timeouts that spare a slow peer.
+    #[must_use]
+    pub fn progress(&self) -> Progress {
+        Progress(Rc::downgrade(&self.0))
+    }
+
+    /// Sends all that this stream receives on to `to`, and then its end, as a half-close. It calls
+    /// `on_progress` whenever something has come in or gone out.
+    ///
+    /// Bulk goes from socket to socket inside the kernel, where that is possible. Either way,
+    /// [`bytes_sent`](Self::bytes_sent) of `to` counts it, and other sends on `to` stay whole.
+    ///
+    /// # Errors
+    /// The first of either socket. The end is then not passed on, and `to` is set to
+    /// [reset when it is dropped](Self::reset_on_drop).
+    ///
+    /// # Cancellation
+    /// No byte is lost. Each has gone out, or is in [`take_unsent`](Self::take_unsent) of `to`, or is
+    /// still to be received from this stream. To resume, send the unsent ones first. If `to` is
+    /// dropped instead, its peer gets a reset.
+    pub fn relay_to(
+        &self,
+        to: &Socket,
+        pool: Pool<'_>,
+        on_progress: impl FnMut(),
+    ) -> impl Future<Output = io::Result<()>> {
+        relay::relay(self, to, pool, on_progress)
     }
 }
 

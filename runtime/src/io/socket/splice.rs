@@ -6,10 +6,9 @@
 //!
 //! Whatever is out of the ordinary ends the splicing, and is left to receives and sends.
 
-use super::descriptor::{Interest, until_ready};
-use super::pipe::{read_into, without_sigpipe};
-use super::socket::Shared;
-use crate::driver::Request;
+use super::shared::Shared;
+use crate::io::descriptor::{Interest, until_ready};
+use crate::io::pipe::{read_into, without_sigpipe};
 use crate::time::within;
 use crate::util::OnDrop;
 use nix::errno::Errno;
@@ -78,8 +77,7 @@ fn step(from: &Shared, to: &Shared, shared_pipe: &SharedPipe) -> io::Result<usiz
     let Some(pipe) = shared_pipe.0.take().or_else(|| Pipe::new().ok()) else { return Ok(0) };
     let len = room_to_send(to).clamp(BULK, PIPE_SIZE);
     let taken = transfer(source, pipe.writer.as_fd(), len).unwrap_or_else(|error| {
-        from.inbound
-            .ended(Request::Recv { socket: from.handle.clone(), private: None }, -(error as i32));
+        from.inbound.recv_ended(-(error as i32));
         0
     });
 

@@ -1,11 +1,11 @@
 //! A stream socket with poll-style calls, which the I/O traits of other crates are built on.
 
 use super::Socket;
-use super::inbound::polled::Reader;
 use super::progress::{StallTimer, progress_timeout};
-use super::socket::Shared;
+use super::recv::next_event;
+use super::shared::Shared;
 use crate::context::op::Op;
-use crate::driver::Payload;
+use crate::driver::{Payload, Request};
 use crate::error::{Cancelled, ReportKind};
 use crate::memory::{Chunk, PoolAccount};
 use crate::scope::Spawner;
@@ -205,26 +205,64 @@ impl fmt::Debug for PollStream {
 
 /// A rare wait that stands before the usual path, and so is boxed.
 #[derive(Default)]
-pub(super) struct BoxedWait(Option<Pin<Box<Wait>>>);
+struct BoxedWait(Option<Pin<Box<Wait>>>);
 
 type Wait = dyn Future<Output = Result<(), Cancelled>>;
 
 impl BoxedWait {
-    pub(super) fn take(&mut self, wait: impl Future<Output = Result<(), Cancelled>> + 'static) {
+    fn take(&mut self, wait: impl Future<Output = Result<(), Cancelled>> + 'static) {
         self.0 = Some(Box::pin(wait));
     }
 
     #[inline]
-    pub(super) fn is_taken(&self) -> bool {
+    fn is_taken(&self) -> bool {
         self.0.is_some()
     }
 
     #[inline]
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
         let Some(wait) = &mut self.0 else { return Poll::Ready(Ok(())) };
         let ended = ready!(wait.as_mut().poll(cx));
         self.0 = None;
         Poll::Ready(ended)
+    }
+}
+
+/// Holds the socket's receive between reads, so that a read costs no change to the tree.
+#[derive(Default)]
+struct Reader {
+    op: Option<Op>,
+    boxed_wait: BoxedWait,
+}
+
+impl Reader {
+    /// The next bytes, or `None` at the end of the stream. The caller has been admitted.
+    #[inline]
+    fn poll_next(
+        &mut self,
+        socket: &Rc<Shared>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<Option<Chunk>>> {
+        let inbound = &socket.inbound;
+        while inbound.queue.borrow().is_empty() {
+            if self.boxed_wait.is_taken() {
+                ready!(self.boxed_wait.poll(cx))?;
+            } else if let Some(op) = &self.op {
+                ready!(op.poll_end(cx));
+                let checked = op.check();
+                self.op = None;
+                checked?;
+            } else {
+                match socket.hold_inbound(cx, |socket| Request::Recv { socket, private: None }) {
+                    Ok(op) => self.op = Some(op),
+                    Err(other) => {
+                        let socket = socket.clone();
+                        self.boxed_wait.take(async move { next_event(&socket, other).await });
+                    }
+                }
+            }
+        }
+        Poll::Ready(inbound.queue.borrow_mut().pop_bytes())
     }
 }
 

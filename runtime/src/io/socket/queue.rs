@@ -1,12 +1,9 @@
-//! The receiving direction. Whatever the kernel delivers goes into the socket's queue, and calls
+//! What has come in on a socket. Whatever the kernel delivers goes into the socket's queue, and calls
 //! take it from there, so it does not matter whether the call that asked for it is still there (G5).
 
-mod calls;
-pub(super) mod polled;
-mod receive;
-
+use crate::buf::Pool;
 use crate::context::Core;
-use crate::driver::{Request, SharedFd};
+use crate::driver::SharedFd;
 use crate::error::Cancelled;
 use crate::memory::Chunk;
 use crate::task::cancellable;
@@ -28,9 +25,9 @@ enum Arrival {
 
 /// What has arrived and not been taken.
 #[derive(Default)]
-struct Queue {
+pub(super) struct Queue {
     arrivals: VecDeque<Arrival>,
-    bytes: usize,
+    pub(super) bytes: usize,
 }
 
 impl Queue {
@@ -55,7 +52,7 @@ impl Queue {
 
     /// The next bytes of a stream that has brought something, or `None` at its end.
     #[inline]
-    fn pop_bytes(&mut self) -> io::Result<Option<Chunk>> {
+    pub(super) fn pop_bytes(&mut self) -> io::Result<Option<Chunk>> {
         match self.arrivals.pop_front_if(|first| matches!(first, Arrival::Bytes(_))) {
             Some(Arrival::Bytes(chunk)) => {
                 self.bytes -= chunk.len();
@@ -63,6 +60,64 @@ impl Queue {
             }
             _ => ending(self.arrivals.front()).map(|()| None),
         }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.arrivals.is_empty()
+    }
+
+    /// Whether `len` bytes have come, or never will.
+    pub(super) fn has_exact(&self, len: usize) -> bool {
+        self.bytes >= len
+            || self.arrivals.back().is_some_and(|last| !matches!(last, Arrival::Bytes(_)))
+    }
+
+    pub(super) fn pop_exact(&mut self, pool: Pool<'_>, len: usize) -> io::Result<Chunk> {
+        if self.bytes < len {
+            ending(self.arrivals.back())?;
+            let message = format!("the stream ended after {} of {len} bytes", self.bytes);
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
+        }
+        self.bytes -= len;
+        if let Some(Arrival::Bytes(whole)) = self
+            .arrivals
+            .pop_front_if(|first| matches!(first, Arrival::Bytes(chunk) if chunk.len() == len))
+        {
+            return Ok(whole);
+        }
+        // A copy, because a block that is handed out must not share with what stays behind.
+        let mut frame = if len <= pool.buffer_size() {
+            pool.account.take_block()
+        } else {
+            Chunk::from(Vec::with_capacity(len))
+        };
+        while frame.len() < len {
+            let Some(Arrival::Bytes(first)) = self.arrivals.front_mut() else {
+                unreachable!("the bytes were counted")
+            };
+            first.advance(frame.append(&first[..first.len().min(len - frame.len())]));
+            if first.is_empty() {
+                self.arrivals.pop_front();
+            }
+        }
+        Ok(frame)
+    }
+
+    pub(super) fn pop_connection(&mut self) -> io::Result<(SharedFd, SockAddr)> {
+        match self
+            .arrivals
+            .pop_front_if(|first| matches!(first, Arrival::Connection(_) | Arrival::Failed(_)))
+        {
+            Some(Arrival::Connection(connection)) => Ok(*connection),
+            Some(Arrival::Failed(number)) => Err(io::Error::from_raw_os_error(number)),
+            _ => Err(io::Error::from_raw_os_error(libc::EINVAL)),
+        }
+    }
+
+    pub(super) fn unread(&mut self, bytes: &[u8]) {
+        self.bytes += bytes.len();
+        self.arrivals.push_front(Arrival::Bytes(bytes.to_vec().into()));
     }
 }
 
@@ -79,11 +134,11 @@ fn ending(last: Option<&Arrival>) -> io::Result<()> {
 #[derive(Default)]
 pub(super) struct Inbound {
     /// Its chunks are charged to no pool, so dropping one runs no user code.
-    queue: RefCell<Queue>,
+    pub(super) queue: RefCell<Queue>,
     /// The one operation in flight.
-    op: Cell<Option<NodePtr>>,
+    pub(super) op: Cell<Option<NodePtr>>,
     /// Calls that wait while another holds that operation, or while it is stopping.
-    others: WaitList,
+    pub(super) others: WaitList,
     /// The error number with which the connection broke.
     broken: Cell<Option<i32>>,
 }
@@ -95,18 +150,24 @@ impl Inbound {
         self.others.wake_all();
     }
 
-    pub(super) fn ended(&self, request: Request, result: i32) {
+    pub(super) fn recv_ended(&self, result: i32) {
+        self.note_if_broken(result);
+        self.ended(
+            result,
+            (result == 0).then(|| self.broken.get().map_or(Arrival::End, Arrival::Failed)),
+        );
+    }
+
+    pub(super) fn accept_ended(&self, accepted: Option<(SharedFd, SockAddr)>, result: i32) {
+        self.ended(result, accepted.map(|accepted| Arrival::Connection(Box::new(accepted))));
+    }
+
+    fn ended(&self, result: i32, on_success: Option<Arrival>) {
         self.op.set(None);
-        if let Request::Recv { .. } = request {
-            self.note_if_broken(result);
-        }
-        let arrival = match request {
-            _ if result == -libc::ECANCELED => None,
-            _ if result < 0 => Some(Arrival::Failed(-result)),
-            Request::Accept { peer, .. } => {
-                peer.accepted.map(|accepted| Arrival::Connection(Box::new(accepted)))
-            }
-            _ => (result == 0).then(|| self.broken.get().map_or(Arrival::End, Arrival::Failed)),
+        let arrival = if result < 0 {
+            (result != -libc::ECANCELED).then_some(Arrival::Failed(-result))
+        } else {
+            on_success
         };
         arrival.into_iter().for_each(|arrival| self.queue.borrow_mut().push(arrival));
         self.others.wake_all();

@@ -4,31 +4,41 @@
 //! moves it under the caller's node, so cancelling the wait cancels the operation. When the call
 //! succeeds, an operation that is still armed moves to the scope of the pool, and stands by there.
 
-use super::Queue;
-use crate::buf::Pool;
+use super::queue::Queue;
+use super::shared::Shared;
+use crate::buf::{Buf, Pool};
 use crate::context::op::Op;
-use crate::driver::{Request, SharedFd};
+use crate::driver::{Peer, Request, SharedFd};
 use crate::error::Cancelled;
-use crate::io::socket::Shared;
+use crate::io::backoff::Backoff;
 use crate::memory::PoolAccount;
 use crate::task::cancellable;
 use crate::tree::{NodePtr, Notify};
+use socket2::SockAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::{io, mem};
+
+/// Connections in a row that an accept passes over, before further attempts are paced.
+const FAILED_CONNECTIONS: u32 = 64;
 
 /// What one kind of call wants from the queue.
 pub(super) trait RecvKind: Unpin {
     type Output;
 
     /// The operation that brings more.
-    fn request(&self, socket: Rc<SharedFd>) -> Request;
+    fn request(&self, socket: Rc<SharedFd>) -> Request {
+        Request::Recv { socket, private: None }
+    }
 
     /// The pool that the output is charged to.
     fn pool(&self) -> Option<Pool<'_>>;
 
-    fn is_ready(&self, queue: &Queue) -> bool;
+    #[inline]
+    fn is_ready(&self, queue: &Queue) -> bool {
+        !queue.is_empty()
+    }
 
     /// Called when the queue is ready and the pool has room.
     fn take(&self, queue: &mut Queue) -> io::Result<Self::Output>;
@@ -128,6 +138,27 @@ impl<'a, I: RecvKind> Receive<'a, I> {
 }
 
 impl Shared {
+    /// Takes the next bytes that have been received already, if `pool` has room. It never waits and
+    /// starts nothing, so it is for gathering what came along with a `recv`.
+    #[inline]
+    pub(super) fn take_received<'s>(&self, pool: Pool<'s>) -> Option<Buf<'s>> {
+        let mut queue = self.inbound.queue.borrow_mut();
+        if queue.bytes == 0 || !pool.account.has_room(1) {
+            return None;
+        }
+        Next(pool).take(&mut queue).ok()?
+    }
+
+    pub(super) fn unread(&self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.inbound.queue.borrow_mut().unread(bytes);
+            self.inbound.others.wake_all();
+            if let Some(op) = self.inbound.op.get() {
+                self.core().with_tree(|tree| tree.wake(op));
+            }
+        }
+    }
+
     /// Takes hold of the inbound operation, which `request` makes if there is none. Fails with one
     /// that another call holds, or that is stopping.
     #[inline]
@@ -189,4 +220,77 @@ impl<I> Drop for Receive<'_, I> {
             self.socket.interrupted.set(true);
         }
     }
+}
+
+pub(super) struct Next<'s>(pub(super) Pool<'s>);
+
+impl<'s> RecvKind for Next<'s> {
+    type Output = Option<Buf<'s>>;
+
+    #[inline]
+    fn pool(&self) -> Option<Pool<'_>> {
+        Some(self.0)
+    }
+
+    #[inline]
+    fn take(&self, queue: &mut Queue) -> io::Result<Option<Buf<'s>>> {
+        Ok(queue.pop_bytes()?.map(|chunk| self.0.hand_out(chunk)))
+    }
+}
+
+pub(super) struct Exact<'s>(pub(super) Pool<'s>, pub(super) usize);
+
+impl<'s> RecvKind for Exact<'s> {
+    type Output = Buf<'s>;
+
+    fn pool(&self) -> Option<Pool<'_>> {
+        Some(self.0)
+    }
+
+    fn is_ready(&self, queue: &Queue) -> bool {
+        queue.has_exact(self.1)
+    }
+
+    fn take(&self, queue: &mut Queue) -> io::Result<Buf<'s>> {
+        Ok(self.0.hand_out(queue.pop_exact(self.0, self.1)?))
+    }
+}
+
+struct Accept;
+
+impl RecvKind for Accept {
+    type Output = (SharedFd, SockAddr);
+
+    fn request(&self, socket: Rc<SharedFd>) -> Request {
+        Request::Accept { socket, peer: Peer::new() }
+    }
+
+    fn pool(&self) -> Option<Pool<'_>> {
+        None
+    }
+
+    fn take(&self, queue: &mut Queue) -> io::Result<Self::Output> {
+        queue.pop_connection()
+    }
+}
+
+pub(super) async fn accept(socket: &Rc<Shared>) -> io::Result<(SharedFd, SockAddr)> {
+    let mut backoff = Backoff::after(FAILED_CONNECTIONS);
+    loop {
+        match Receive::new(socket, Accept).await {
+            Err(error) if is_of_one_connection(&error) => {}
+            outcome => return outcome,
+        }
+        backoff.pause().await?;
+    }
+}
+
+/// Whether `accept(2)` has passed on a new connection's error, and the listener is as good as before.
+fn is_of_one_connection(error: &io::Error) -> bool {
+    use libc::{ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH};
+    use libc::{ENONET, ENOPROTOOPT, EPROTO};
+    let unreachable = [EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET];
+    // Not `EOPNOTSUPP`, which is also the lasting answer of a socket that cannot accept.
+    let broken = [ECONNABORTED, ENOPROTOOPT, EPROTO];
+    error.raw_os_error().is_some_and(|it| unreachable.contains(&it) || broken.contains(&it))
 }
