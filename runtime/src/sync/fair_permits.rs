@@ -1,19 +1,20 @@
-//! A fair counter that lives under its owner's lock, or in its `RefCell`.
+//! A fair counter that lives under its owner's [`Lock`], and the wait for one of its permits.
 
+use super::{Lock, ToWake};
+use crate::error::Cancelled;
+use crate::task::cancellable;
 use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::mem;
 use std::task::{Poll, Waker};
 
 /// A permit that is given back goes straight to the oldest waiter, so none is free while anybody
 /// waits, no newcomer can overtake, and a waiter that is not being polled holds up one permit only.
-///
-/// Waking and dropping a waker run user code, so every waker is handed back to the caller, who
-/// sees to it after unlocking.
 #[derive(Default)]
 pub(crate) struct FairPermits {
     free: usize,
     closed: bool,
-    next_ticket: u64,
+    last_ticket: u64,
     /// A ticket that is no longer here has been granted its permit.
     waiting: BTreeMap<u64, Waker>,
 }
@@ -32,52 +33,95 @@ impl FairPermits {
         self.closed
     }
 
-    /// Takes as many permits as are free, up to `most`.
     #[inline]
-    pub(crate) fn take(&mut self, most: usize) -> usize {
-        let taken = if self.closed { 0 } else { self.free.min(most) };
-        self.free -= taken;
-        taken
+    pub(crate) fn try_take(&mut self) -> bool {
+        let can_take = !self.closed && self.free > 0;
+        self.free -= usize::from(can_take);
+        can_take
     }
 
-    /// Gives true with a permit, and false if it is closed. To wait, it swaps `waker` for the one
-    /// that it had.
     #[inline]
-    pub(crate) fn poll_take(
-        &mut self,
-        ticket: &mut Option<u64>,
-        waker: &mut Option<Waker>,
-    ) -> Poll<bool> {
+    pub(crate) fn give(&mut self, to_wake: &mut ToWake) {
+        match self.waiting.pop_first() {
+            Some((_, oldest)) => to_wake.push(oldest),
+            None => self.free += 1,
+        }
+    }
+
+    /// Refuses everybody from now on, those who wait included.
+    pub(crate) fn close(&mut self, to_wake: &mut ToWake) {
+        self.closed = true;
+        mem::take(&mut self.waiting).into_values().for_each(|waker| to_wake.push(waker));
+    }
+
+    /// Gives true with a permit, and false if it is closed. Otherwise it queues `waker`, if there is
+    /// one, and leaves in its place the one that it had.
+    #[inline]
+    fn poll_take(&mut self, ticket: &mut Option<u64>, waker: &mut Option<Waker>) -> Poll<bool> {
         let granted = match ticket {
             Some(ticket) => !self.waiting.contains_key(ticket),
-            None => self.take(1) == 1,
+            None => self.try_take(),
         };
         if granted || self.closed {
             *ticket = None;
             return Poll::Ready(!self.closed);
         }
-        self.next_ticket += 1;
-        let ticket = *ticket.get_or_insert(self.next_ticket);
-        *waker = waker.take().and_then(|waker| self.waiting.insert(ticket, waker));
+        if let Some(new) = waker.take() {
+            self.last_ticket += 1;
+            *waker = self.waiting.insert(*ticket.get_or_insert(self.last_ticket), new);
+        }
         Poll::Pending
     }
 
+    /// Gives up a ticket, and passes on its permit if it had one. Returns its waker, to drop.
+    fn leave(&mut self, ticket: u64, to_wake: &mut ToWake) -> Option<Waker> {
+        let waker = self.waiting.remove(&ticket);
+        if waker.is_none() && !self.closed {
+            self.give(to_wake);
+        }
+        waker
+    }
+}
+
+/// Waits, as the wait `name`, for one of the `permits` in a state, and calls `spend` before it
+/// unlocks. Gives `None` if they are closed.
+#[inline]
+pub(crate) fn with_permit<S, U>(
+    name: &'static str,
+    state: &impl Lock<S>,
+    permits: fn(&mut S) -> &mut FairPermits,
+    mut spend: impl FnMut(&mut S, &mut ToWake) -> U,
+) -> impl Future<Output = Result<Option<U>, Cancelled>> {
+    let mut place = Place { state, permits, ticket: None };
+    let turn = poll_fn(move |cx| {
+        let Place { state, permits, ticket } = &mut place;
+        let mut poll = |mut waker| {
+            state.update(|state, to_wake| {
+                let taken = permits(state).poll_take(ticket, &mut waker);
+                taken.map(|taken| taken.then(|| spend(state, to_wake)))
+            })
+        };
+        // Only a wait that goes on pays for a waker.
+        match poll(None) {
+            Poll::Pending => poll(Some(cx.waker().clone())),
+            ready => ready,
+        }
+    });
+    cancellable(name, turn)
+}
+
+/// A waiter's place in line.
+struct Place<'a, S, L: Lock<S>> {
+    state: &'a L,
+    permits: fn(&mut S) -> &mut FairPermits,
+    ticket: Option<u64>,
+}
+
+impl<S, L: Lock<S>> Drop for Place<'_, S, L> {
     #[inline]
-    #[must_use]
-    pub(crate) fn give(&mut self) -> Option<Waker> {
-        let oldest = self.waiting.pop_first();
-        self.free += usize::from(oldest.is_none());
-        oldest.map(|(_, waker)| waker)
-    }
-
-    /// Gives up a ticket. Returns its own waker to drop, or else that of its permit's heir to wake.
-    pub(crate) fn leave(&mut self, ticket: u64) -> Result<Waker, Option<Waker>> {
-        self.waiting.remove(&ticket).ok_or_else(|| if self.closed { None } else { self.give() })
-    }
-
-    /// Refuses everybody from now on, those who wait included.
-    pub(crate) fn close(&mut self) -> impl Iterator<Item = Waker> + use<> {
-        self.closed = true;
-        mem::take(&mut self.waiting).into_values()
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            self.state.update(|state, to_wake| (self.permits)(state).leave(ticket, to_wake));
+        }
     }
 }

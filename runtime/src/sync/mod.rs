@@ -8,18 +8,25 @@
 //! can borrow these, and need no `Rc`.
 
 mod channel;
+mod ends;
 mod event;
 mod fair_permits;
+mod lock;
 mod mutex;
 mod oneshot;
 mod permits;
+mod queue;
 mod semaphore;
+mod send_error;
 
-pub(crate) use channel::send_late;
-pub use channel::{Receiver, Reservation, SendError, Sender, channel};
+pub use channel::{Receiver, Reservation, Sender, channel};
+pub(crate) use ends::channel_ends;
 pub use event::Event;
-pub(crate) use fair_permits::FairPermits;
+pub(crate) use fair_permits::{FairPermits, with_permit};
+pub(crate) use lock::{Lock, ToWake};
 pub use mutex::{Mutex, MutexGuard};
 pub use oneshot::{OneshotReceiver, OneshotSender, oneshot};
 pub(crate) use permits::Permits;
+pub(crate) use queue::Queue;
 pub use semaphore::{Permit, Semaphore};
+pub use send_error::SendError;
