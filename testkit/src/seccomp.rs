@@ -41,7 +41,10 @@ pub fn intercept(
     let (tell, told) = mpsc::channel();
     thread::scope(|threads| {
         let subject = threads.spawn(move || {
-            let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+            // Without the second, a call that is interrupted while it is judged is judged again. The
+            // kernel interrupts a thread when it tears down a ring that the thread has dropped.
+            let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
+                | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
             let listener = filter(calls, libc::SECCOMP_RET_USER_NOTIF, flags);
             let is_filtered = listener.is_ok();
             tell.send(listener).unwrap();

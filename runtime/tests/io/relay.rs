@@ -111,9 +111,37 @@ fn bulk_is_spliced_and_the_small_messages_after_it_are_not() {
             writer.shutdown(Shutdown::Write)
         });
         exchange.await.unwrap();
+        // Four small steps end the splicing, and each is two calls.
         assert!(splices.swap(0, SeqCst) <= 8);
     };
     intercept(&[libc::SYS_splice], count, || on_real_backends(test));
+}
+
+/// The counts of splices rely on this.
+#[test]
+fn a_call_that_is_interrupted_while_it_is_judged_counts_once() {
+    extern "C" fn ignore(_: libc::c_int) {}
+    in_own_process(|| {
+        // SAFETY: the handler does nothing.
+        unsafe { signal(Signal::SIGUSR1, SigHandler::Handler(ignore)) }.unwrap();
+        let (subject, mut calls) = (std::sync::OnceLock::new(), 0);
+        let interrupt = |_| {
+            calls += 1;
+            if calls == 1 {
+                // SAFETY: the thread waits for this answer, so it is alive.
+                unsafe { libc::pthread_kill(*subject.get().unwrap(), libc::SIGUSR1) };
+                // A wait that the signal has ended does not see the answer unless that is quicker.
+                (0..100).for_each(|_| thread::yield_now());
+            }
+            None
+        };
+        intercept(&[libc::SYS_pipe2], interrupt, || {
+            // SAFETY: it has no preconditions.
+            subject.set(unsafe { libc::pthread_self() }).unwrap();
+            io::pipe().unwrap();
+        });
+        assert_eq!(calls, 1);
+    });
 }
 
 #[test]
