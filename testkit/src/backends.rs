@@ -65,6 +65,11 @@ pub fn on_real_backends(test: impl AsyncFn()) {
     with_real_backends(|builder| run(&builder, test()));
 }
 
+/// Runs `test` in the simulator alone, where times are exact, and checks that it leaves nothing behind.
+pub fn on_virtual_clock(test: impl AsyncFn()) {
+    with_simulator(|builder| run(&builder, test()));
+}
+
 /// Runs `test`, and checks that it leaves no task, operation or buffer behind.
 pub fn run(builder: &Builder, test: impl Future<Output = ()>) {
     let runtime = builder.build().unwrap();

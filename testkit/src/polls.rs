@@ -1,5 +1,7 @@
-//! Telling a wait from a spin.
+//! Going by polls, and not by the clock.
 
+use ringfence::Cancelled;
+use ringfence::task::yield_now;
 use std::future::poll_fn;
 use std::pin::pin;
 
@@ -11,4 +13,13 @@ pub async fn counting_polls<F: Future>(polls: &mut usize, future: F) -> F::Outpu
         future.as_mut().poll(cx)
     })
     .await
+}
+
+/// Lets the other tasks get as far as their first real wait, and gives the kernel what they have
+/// started. It counts turns of the core, so a busy machine makes no difference.
+pub async fn settle() -> Result<(), Cancelled> {
+    for _ in 0..4 {
+        yield_now().await?;
+    }
+    Ok(())
 }

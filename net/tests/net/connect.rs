@@ -174,9 +174,7 @@ fn the_next_address_waits_for_the_stagger_and_a_deadline_closes_every_attempt() 
         let (options, addrs) = (TcpOptions::new().stagger(LONG), [stalled, listener.local_addr()?]);
         let waited = ringfence::scope("wait").fail_fast(async |s| {
             let connect = s.spawn("connect", async { Ok(options.connect(addrs).await) });
-            while connecting_to(stalled) == 0 {
-                ringfence::time::sleep(SHORT).await?;
-            }
+            wait_until(|| connecting_to(stalled) > 0).await;
             timeout(SHORT, listener.accept()).await.unwrap_err();
             drop(connect);
             s.cancel_children();

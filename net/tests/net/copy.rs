@@ -4,8 +4,9 @@ use crate::tcp::reset;
 use ringfence::buf::Pool;
 use ringfence::observe::stats;
 use ringfence::scope;
+use ringfence::sim::{Network, set_network};
 use ringfence::time::{now, sleep, timeout, within};
-use ringfence_net::{Copied, CopyError, TcpOptions, TcpStream, copy_both_ways};
+use ringfence_net::{Copied, CopyError, TcpStream, copy_both_ways};
 use ringfence_testkit::*;
 use std::error::Error;
 use std::io::{self, ErrorKind, Read};
@@ -128,35 +129,27 @@ fn a_reset_on_either_side_is_passed_on_at_once() {
     });
 }
 
-/// The proxy's sends are all over at once, and only the kernel's backlog shows the reader's progress.
+/// The proxy's one send outlasts the test, and only the bytes acknowledged show the reader's progress.
 #[test]
 fn a_slow_reader_that_keeps_reading_is_not_idle() {
     const IDLE: Duration = Duration::from_secs(2);
     const STEPS: u32 = 30;
-    with_epoll(|builder| {
-        run(&builder, async {
-            let listener = TcpOptions::new().recv_buffer_size(4_096).bind(ANY_PORT).unwrap();
-            let roomy = TcpOptions::new().send_buffer_size(200_000);
-            let a = roomy.connect(listener.local_addr().unwrap()).await.unwrap();
-            let (mut client, _) = listener.accept().await.unwrap().0.into_std().await.unwrap();
-            client.set_nonblocking(true).unwrap();
-            let (b, backend) = pair().await;
-            let exchange = scope("exchange").fail_fast(async |s| {
-                s.spawn_background("proxy", async {
-                    Ok(copy_both_ways(&a, &b, s.pool(), IDLE).await?)
-                });
-                backend.send_all(vec![0; 150_000]).await?;
-                for _ in 0..STEPS {
-                    sleep(IDLE * 3 / 2 / STEPS).await?;
-                    let read = client.read(&mut [0; 4_096]);
-                    assert!(read.map_or_else(
-                        |error| error.kind() == ErrorKind::WouldBlock,
-                        |count| count > 0
-                    ));
-                }
-                io::Result::Ok(())
+    let test = async || {
+        set_network(Network::new().capacity(4_096));
+        let (client, a) = pair().await;
+        let (b, _backend) = pair().await;
+        let exchange = scope("exchange").fail_fast(async |s| {
+            b.unread(&vec![0; TOO_MUCH]);
+            s.spawn_background("proxy", async {
+                Ok(copy_both_ways(&a, &b, s.pool(), IDLE).await?)
             });
-            timeout(LONG, async { io::Result::Ok(exchange.await?) }).await.unwrap();
-        })
-    });
+            for _ in 0..STEPS {
+                sleep(IDLE * 3 / 2 / STEPS).await?;
+                assert!(!client.read_exact(s.pool(), 4_096).await?.is_empty());
+            }
+            io::Result::Ok(())
+        });
+        timeout(LONG, async { io::Result::Ok(exchange.await?) }).await.unwrap();
+    };
+    with_simulator(|builder| run(&builder.buffer_size(TOO_MUCH), test()));
 }

@@ -84,12 +84,10 @@ macro_rules! contract {
                         let mut recv = Box::pin(receiver.recv(pool, 8));
                         assert!(poll_once(recv.as_mut()).await.is_pending());
                         if armed {
-                            sleep(SHORT).await?;
+                            settle().await?;
                         }
                         sender.send("kept").await?;
-                        while ended && stats().operations > 0 {
-                            sleep(SHORT).await?;
-                        }
+                        wait_until(|| !ended || stats().operations == 0).await;
                         drop(recv);
                         assert_eq!(&*receiver.recv(pool, 8).await?.buf, b"kept");
                     }
@@ -215,7 +213,7 @@ fn a_refusal_wakes_a_udp_receiver_once_and_the_socket_goes_on() {
         peer.connect(peer.local_addr()?)?;
         let mut recv = pin!(socket.recv(pool, 8));
         assert!(poll_once(recv.as_mut()).await.is_pending());
-        sleep(SHORT).await?;
+        settle().await?;
         socket.send("anyone?").await?;
         assert_eq!(recv.await.unwrap_err().kind(), ErrorKind::ConnectionRefused);
         peer.send_to("back", socket.local_addr()?).await?;
@@ -311,7 +309,7 @@ fn sends_to_a_full_unix_receiver_wait_in_order_without_a_spin() {
 
             let drained = scope("drain").fail_fast(async |s| {
                 (sent..sent + 20).for_each(|number| drop(s.spawn("send", send(number))));
-                sleep(SHORT).await?;
+                settle().await?;
                 for number in 0..sent + 20 {
                     assert_eq!(*receiver.recv(pool, 4).await?.buf, number.to_be_bytes());
                 }

@@ -162,7 +162,7 @@ fn a_connect_to_a_full_backlog_waits_without_a_spin_and_then_succeeds() {
             s.spawn("client", async {
                 UnixStream::connect_addr(&name).await?.send_all("hi").await
             });
-            ringfence::time::sleep(SHORT).await?;
+            settle().await?;
             listener.accept().await?;
             // The connect that timed out has left nothing in between.
             assert_eq!(&*listener.accept().await?.0.read_exact(pool, 2).await?, b"hi");
@@ -179,7 +179,7 @@ fn a_passed_descriptor_is_closed_and_the_bytes_around_it_arrive() {
         let (stream, (passed, its_peer)) = (UnixStream::from_std(stream)?, UnixStream::pair()?);
         let mut read = std::pin::pin!(stream.read_exact(pool, 11));
         assert!(poll_once(read.as_mut()).await.is_pending());
-        ringfence::time::sleep(SHORT).await?;
+        settle().await?;
 
         // A `cmsghdr` of 20 bytes with one descriptor. A read stops short after such a message.
         let fields =

@@ -99,7 +99,7 @@ fn a_spawn_refused_after_the_body_has_ended_fails_the_scope() {
             let withdrawn = s.spawn("withdrawn", async { Ok(cancel()) });
             withdrawn.cancel();
             s.spawn("spawner", async {
-                ringfence::shield("linger", LONG, sleep(SHORT)).await?;
+                ringfence::shield("linger", LONG, settle()).await?;
                 Ok(drop(s.spawn("refused", async { Ok(()) })))
             });
             Ok(())
@@ -162,7 +162,7 @@ fn after_cancel_children_the_body_goes_on_and_succeeds() {
                 s.spawn("dropped", foreign()),
                 s.spawn("queued", forever()),
             ];
-            sleep(SHORT).await?;
+            settle().await?;
             s.cancel_children();
             for loser in losers {
                 assert_eq!(cancellation(loser.await), (Reason::Request, "race"));

@@ -3,7 +3,8 @@
 use crate::support::*;
 use futures_util::FutureExt;
 use ringfence::observe::stats;
-use ringfence::time::{sleep, timeout};
+use ringfence::sync::Event;
+use ringfence::time::timeout;
 use ringfence::{Failure, Fault, Reason, ReportKind, ScopeError, scope, shield};
 use ringfence_testkit::*;
 use std::io::{self, ErrorKind};
@@ -11,7 +12,7 @@ use std::ops::ControlFlow;
 
 /// Fails later than any task that does not wait, and is not told of a cancellation meanwhile.
 async fn fail_late(message: &str) -> Outcome {
-    shield("work", LONG, sleep(SHORT)).await?;
+    shield("work", LONG, settle()).await?;
     fail(message).await
 }
 
@@ -115,7 +116,7 @@ fn an_inner_and_an_outer_failure_of_the_same_turn_can_both_be_seen() {
                 s.spawn("nested", async {
                     if under_a_timeout { timeout(LONG, inner).await } else { inner.await }
                 });
-                sleep(SHORT).await?;
+                settle().await?;
                 s.spawn("outer", holding(tell, fail("outer error")));
                 Ok(())
             });
@@ -156,7 +157,7 @@ fn a_panic_resumes_in_the_parent_after_the_join() {
         let panicking = job(async |s, _| {
             s.spawn("sibling", holding(log.on_drop("sibling"), client.recv(s.pool())));
             s.defer("cleanup", LONG, log.run("cleanup"));
-            sleep(SHORT).await?;
+            settle().await?;
             Ok(drop(s.spawn("panicking", panics("boom"))))
         });
         assert_eq!(panic_of(panicking).await, "boom");
@@ -173,7 +174,7 @@ fn a_panic_with_a_read_in_flight_and_one_in_a_destructor_are_both_seen() {
             s.spawn("reading", async {
                 let mut recv = std::pin::pin!(client.recv(s.pool()));
                 assert!(poll_once(recv.as_mut()).await.is_pending());
-                sleep(SHORT).await?;
+                settle().await?;
                 panics("first").await
             });
             Ok(())
@@ -216,15 +217,16 @@ fn failures_in_a_scope_that_is_dropped_before_it_can_return_them_are_reported() 
 #[test]
 fn a_supervisor_takes_errors_and_panics_and_the_others_go_on() {
     on_every_backend(async || {
-        let mut taken = Vec::new();
+        let (mut taken, both_failed) = (Vec::new(), Event::new());
         let take = |failure: Failure<io::Error>| {
             taken.push((failure.to_string(), matches!(failure.fault(), Fault::Panic(_))));
             ControlFlow::Continue(())
         };
         let supervised = scope("supervised").supervise(take, async |s| {
-            let survivor = s.spawn("survivor", async { Ok(sleep(SHORT).await?) });
+            let survivor = s.spawn("survivor", async { Ok(both_failed.wait().await?) });
             s.spawn("a", fail("no")).await.unwrap_err();
             s.spawn("b", panics("boom")).await.unwrap_err();
+            both_failed.set();
             Ok(survivor.await?)
         });
         supervised.await.unwrap();

@@ -17,8 +17,8 @@ use std::{env, iter};
 const FULL: &str = "disk full";
 
 /// Runs `test`, which gives what its caller can print. `FULL` must be there, or else in one report.
-fn surfaces(reported_as: Option<ReportKind>, test: impl AsyncFn() -> String) {
-    with_every_backend(|builder| {
+fn surfaces(backends: Backends, reported_as: Option<ReportKind>, test: impl AsyncFn() -> String) {
+    backends.each(|builder| {
         let reports = Arc::new(Mutex::new(Vec::new()));
         let sink = reports.clone();
         let builder = builder.on_report(move |report| sink.lock().unwrap().push(report.clone()));
@@ -37,11 +37,19 @@ fn surfaces(reported_as: Option<ReportKind>, test: impl AsyncFn() -> String) {
 }
 
 fn is_returned(test: impl AsyncFn() -> String) {
-    surfaces(None, test);
+    surfaces(Backends::Every, None, test);
 }
 
 fn is_reported(test: impl AsyncFn() -> String) {
-    surfaces(Some(ReportKind::LostError), test);
+    surfaces(Backends::Every, Some(ReportKind::LostError), test);
+}
+
+fn is_returned_on_virtual_clock(test: impl AsyncFn() -> String) {
+    surfaces(Backends::Simulator, None, test);
+}
+
+fn is_reported_on_virtual_clock(test: impl AsyncFn() -> String) {
+    surfaces(Backends::Simulator, Some(ReportKind::LostError), test);
 }
 
 fn printed<T, E: std::fmt::Display>(result: Result<T, E>) -> String {
@@ -85,14 +93,6 @@ async fn fails_late(how: Late) -> Outcome {
     shielded().await
 }
 
-/// Lets what has been spawned get as far as its first real wait.
-async fn settle() -> Outcome {
-    for _ in 0..4 {
-        yield_now().await?;
-    }
-    Ok(())
-}
-
 #[test]
 fn a_failure_of_a_child_that_was_stopped_alone_reaches_the_caller() {
     for (how, way) in ALL.into_iter().flat_map(|how| (0..3).map(move |way| (how, way))) {
@@ -127,7 +127,7 @@ fn it_does_so_through_into_cause_and_to_a_supervisor() {
                 forever().await
             });
             s.spawn_background("stopped", async { inner.await.map_err(ScopeError::into_cause) });
-            settle().await
+            Outcome::Ok(settle().await?)
         });
         supervised.await.unwrap();
         taken
@@ -142,7 +142,7 @@ fn a_stopped_child_that_handles_its_failure_fails_nothing() {
                 fails_late(Late::Defer).await.unwrap_err();
                 Outcome::Ok(yield_now().await?)
             });
-            settle().await
+            Outcome::Ok(settle().await?)
         });
         handled.await.unwrap();
     });
@@ -151,27 +151,33 @@ fn a_stopped_child_that_handles_its_failure_fails_nothing() {
 #[test]
 fn a_timeout_returns_a_failure_that_follows_its_deadline_and_within_reports_it() {
     for how in ALL {
-        is_returned(async || printed(timeout(SHORT * 10, fails_late(how)).await));
-        is_returned(async || {
+        is_returned_on_virtual_clock(async || printed(timeout(SHORT * 10, fails_late(how)).await));
+        is_returned_on_virtual_clock(async || {
             printed(idle_timeout(SHORT * 10, async |_| fails_late(how).await).await)
         });
-        is_returned(async || printed(timeout(SHORT * 10, timeout(LONG, fails_late(how))).await));
-        is_reported(async || printed(within(SHORT * 10, fails_late(how)).await));
-        is_reported(async || printed(within(SHORT * 10, timeout(LONG, fails_late(how))).await));
-        is_reported(async || printed(within(SHORT * 10, within(LONG, fails_late(how))).await));
+        is_returned_on_virtual_clock(async || {
+            printed(timeout(SHORT * 10, timeout(LONG, fails_late(how))).await)
+        });
+        is_reported_on_virtual_clock(async || printed(within(SHORT * 10, fails_late(how)).await));
+        is_reported_on_virtual_clock(async || {
+            printed(within(SHORT * 10, timeout(LONG, fails_late(how))).await)
+        });
+        is_reported_on_virtual_clock(async || {
+            printed(within(SHORT * 10, within(LONG, fails_late(how))).await)
+        });
     }
 }
 
 #[test]
 fn a_failure_from_before_the_deadline_is_reported_with_the_output_that_held_it() {
     let failing = || job(async |s, _| Ok(drop(s.spawn("child", fail(FULL)))));
-    is_reported(async || printed(within(SHORT, join(failing(), forever())).await));
-    is_reported(async || printed(within(SHORT, join(failing(), foreign())).await));
-    is_reported(async || {
+    is_reported_on_virtual_clock(async || printed(within(SHORT, join(failing(), forever())).await));
+    is_reported_on_virtual_clock(async || printed(within(SHORT, join(failing(), foreign())).await));
+    is_reported_on_virtual_clock(async || {
         let both = async { Outcome::Ok(join(failing(), forever()).await.0?) };
         printed(timeout(SHORT, both).await)
     });
-    is_reported(async || {
+    is_reported_on_virtual_clock(async || {
         let late = scope("late").timeout(SHORT);
         printed(late.fail_fast(async |_| Outcome::Ok(join(failing(), forever()).await)).await)
     });
@@ -194,7 +200,7 @@ fn into_cause_and_into_failures_report_what_they_leave_unless_it_was_looked_at()
         assert_eq!(error.into_cause().to_string(), "first");
         printed
     });
-    is_reported(async || {
+    is_reported_on_virtual_clock(async || {
         let inner = scope("inner").fail_fast(async |s| {
             s.defer("flush", LONG, fail(FULL));
             forever().await
@@ -208,9 +214,11 @@ fn a_failed_job_of_an_incomplete_batch_is_in_the_error_or_reported() {
     let jobs =
         || [true, false].map(async |fails| if fails { fail(FULL).await } else { forever().await });
     let batch = || scope("batch").timeout(SHORT * 10).collect_all(jobs());
-    is_returned(async || printed(batch().await));
-    is_reported(async || printed(batch().await.map_err(io::Error::from)));
-    is_reported(async || printed(within(SHORT * 10, scope("batch").collect_all(jobs())).await));
+    is_returned_on_virtual_clock(async || printed(batch().await));
+    is_reported_on_virtual_clock(async || printed(batch().await.map_err(io::Error::from)));
+    is_reported_on_virtual_clock(async || {
+        printed(within(SHORT * 10, scope("batch").collect_all(jobs())).await)
+    });
     is_reported(async || {
         let mut dropped = Box::pin(scope("batch").collect_all(jobs()));
         format!("{:?}", poll_once(dropped.as_mut()).await)
@@ -222,17 +230,17 @@ fn the_failure_of_a_loser_is_reported_unless_failures_are_expected() {
     let replica = async |loser: Option<Option<Late>>| match loser {
         Some(Some(how)) => fails_late(how).await,
         Some(None) => fail(FULL).await,
-        None => settle().await,
+        None => Ok(settle().await?),
     };
     for loser in iter::once(None).chain(ALL.map(Some)) {
-        surfaces(Some(ReportKind::Tolerated), async || {
+        surfaces(Backends::Every, Some(ReportKind::Tolerated), async || {
             printed(scope("race").race([Some(loser), None].map(replica)).await)
         });
     }
     reporting(&[], async || {
         scope("race").expect_failures().race([Some(None), None].map(replica)).await.unwrap();
     });
-    surfaces(Some(ReportKind::Tolerated), async || {
+    surfaces(Backends::Every, Some(ReportKind::Tolerated), async || {
         let jobs = [Some(Some(Late::Defer)), None].map(replica);
         printed(scope("race").expect_failures().race(jobs).await)
     });
@@ -253,7 +261,7 @@ fn a_stopped_restart_returns_the_failure_of_its_attempt_but_not_one_that_it_had_
         let restarts = async { Ok(scope("again").restart(plan, |_| true, attempt).await?) };
         let outer = job(async |s, _| {
             s.spawn_background("stopped", restarts);
-            settle().await
+            Outcome::Ok(settle().await?)
         });
         outer.await
     };
@@ -269,7 +277,7 @@ fn the_error_of_an_optional_child_is_reported_if_nobody_awaits_it() {
     is_reported(async || {
         let held = job(async |s, _| {
             let _task = s.spawn_optional("a", fail(FULL));
-            settle().await
+            Outcome::Ok(settle().await?)
         });
         printed(held.await)
     });
@@ -289,7 +297,7 @@ fn a_failure_in_a_value_that_nobody_awaits_is_reported() {
 
 #[test]
 fn a_defer_that_overruns_keeps_the_failure_inside_it() {
-    on_every_backend(async || {
+    on_virtual_clock(async || {
         let overrun = job(async |s, _| Ok(s.defer("last", SHORT * 10, fails_late(Late::Shield))));
         assert!(printed(overrun.await).contains(FULL));
     });

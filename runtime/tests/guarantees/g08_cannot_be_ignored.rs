@@ -115,10 +115,9 @@ fn an_endless_loop_of_shields_ends_with_the_grace_and_the_refused_one_is_named()
     let reports =
         [(ReportKind::SkippedCleanup, "job/pause"), (ReportKind::IgnoredCancellation, "job")];
     for (chains, waits) in [(1, true), (2, true), (1, false)] {
-        reporting(&reports, async || {
+        reporting_on(Backends::Simulator, &reports, async || {
             let start = now();
             let chain = async || loop {
-                // Far from its own grace, which is a real time on most backends.
                 let pause = async { if waits { yield_now().await } else { Ok(()) } };
                 let _ = shield("pause", SHORT * 40, pause).await;
             };
@@ -237,7 +236,7 @@ fn a_cancelled_heartbeat_beats_at_most_once() {
                     }
                 });
                 if was_waiting {
-                    sleep(SHORT).await?;
+                    settle().await?;
                 }
                 Ok(cancel())
             });
@@ -310,7 +309,7 @@ fn a_shield_keeps_its_operation_and_the_cancellation_is_back_after_it() {
             let send = shield("send", LONG, async {
                 cancel();
                 check_cancelled()?;
-                sleep(SHORT).await?;
+                settle().await?;
                 client.send_all("x").await
             });
             let (received, sent) = join(recv, send).await;

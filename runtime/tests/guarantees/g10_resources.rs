@@ -26,7 +26,7 @@ fn results_then_defers_then_owned_values_however_the_scope_ends() {
             let log = Log::default();
             let ended = job(async |s, cancel| {
                 furnish(s, &log);
-                sleep(SHORT).await?;
+                settle().await?;
                 s.spawn("child", holding(log.on_drop("child"), async { Ok(sleep(SHORT).await?) }));
                 match ending {
                     "failure" => fail("no").await,
@@ -73,7 +73,7 @@ fn a_panic_in_a_defer_or_an_owned_value_keeps_the_order() {
             furnish(s, &log);
             s.own(OnDrop(|| panic!("owned")));
             s.defer("panicking", LONG, panics("defer"));
-            sleep(SHORT).await?;
+            settle().await?;
             log.run("child").await
         });
         assert_eq!(panic_of(ended).await, "defer");

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use ringfence::observe::stats;
-use ringfence::time::{sleep, timeout};
+use ringfence::time::timeout;
 use ringfence::{Reason, Scope, scope, shield};
 use ringfence_testkit::*;
 use std::cell::{Cell, RefCell};
@@ -99,7 +99,7 @@ fn the_parent_resumes_once_when_every_cause_strikes_together() {
             s.spawn("parent", async {
                 inner.await.map(|()| unreachable!()).or_else(|_| Ok(log.note("resumed")))
             });
-            Ok(sleep(SHORT).await?)
+            Ok(settle().await?)
         });
         parent.await.unwrap();
         assert_eq!(log.events(), ["resumed"]);
@@ -115,7 +115,7 @@ fn children_past_the_limit_queue_unpolled_and_start_in_order() {
                 s.spawn("child", async move {
                     started.borrow_mut().push(index);
                     assert_eq!(running.replace(1), 0);
-                    sleep(SHORT).await?;
+                    settle().await?;
                     Outcome::Ok(running.set(0))
                 })
             });
@@ -137,7 +137,7 @@ fn ready_pushes_back_on_every_producer() {
                     alive.update(|count| count + 1);
                     most.set(most.get().max(alive.get()));
                     s.spawn("child", async {
-                        sleep(SHORT / 5).await?;
+                        settle().await?;
                         alive.update(|count| count - 1);
                         Ok(done.update(|count| count + 1))
                     });

@@ -49,7 +49,7 @@ fn the_children_of_a_forgotten_scope_never_run_again_and_it_is_reported() {
             drop(data);
             client.send_all("x").await?;
             assert_eq!(&*server.read_exact(pool, 1).await?, b"x");
-            Ok(sleep(SHORT).await?)
+            Ok(settle().await?)
         }));
         let reports = reports.lock().unwrap();
         let reports: Vec<_> = reports.iter().map(|report| (report.kind(), report.path())).collect();

@@ -2,7 +2,8 @@
 
 use futures_util::FutureExt;
 use ringfence::time::sleep;
-use ringfence::{CancelHandle, Cancelled, Failure, Reason, ReportKind, Scope, ScopeError, scope};
+use ringfence::{Builder, CancelHandle, Cancelled, Failure, Reason, ReportKind};
+use ringfence::{Scope, ScopeError, scope};
 use ringfence_testkit::*;
 use std::any::Any;
 use std::cell::RefCell;
@@ -66,7 +67,32 @@ pub(crate) async fn panic_of(future: impl Future) -> String {
 
 /// Runs `test` on every backend. It must cause exactly these reports, given as kind and path.
 pub(crate) fn reporting(expected: &[(ReportKind, &str)], test: impl AsyncFn()) {
-    with_every_backend(|builder| {
+    reporting_on(Backends::Every, expected, test);
+}
+
+/// Where a test runs.
+#[derive(Clone, Copy)]
+pub(crate) enum Backends {
+    Every,
+    /// For a budget that must outlast some polls, and then run out.
+    Simulator,
+}
+
+impl Backends {
+    pub(crate) fn each(self, test: impl Fn(Builder)) {
+        match self {
+            Backends::Every => with_every_backend(test),
+            Backends::Simulator => with_simulator(test),
+        }
+    }
+}
+
+pub(crate) fn reporting_on(
+    backends: Backends,
+    expected: &[(ReportKind, &str)],
+    test: impl AsyncFn(),
+) {
+    backends.each(|builder| {
         let reports = Arc::new(Mutex::new(Vec::new()));
         let sink = reports.clone();
         let builder = builder.on_report(move |report| {

@@ -3,7 +3,7 @@ use nix::unistd::{read, write};
 use ringfence::io::{Descriptor, Interest};
 use ringfence::observe::stats;
 use ringfence::scope;
-use ringfence::time::{sleep, timeout};
+use ringfence::time::timeout;
 use ringfence_testkit::*;
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, Read};
@@ -55,7 +55,7 @@ fn a_writer_waits_for_room_while_a_reader_goes_on() {
         counter.add(u64::MAX - 1).await?;
         let mut add = pin!(counter.add(5));
         assert!(poll_once(add.as_mut()).await.is_pending());
-        sleep(SHORT).await?;
+        settle().await?;
         assert_eq!(counter.take().await?, u64::MAX - 1);
         add.await?;
         assert_eq!(counter.take().await?, 5);
@@ -97,7 +97,7 @@ fn readiness_lasts_until_it_is_consumed_and_wakes_every_waiter() {
         let (mut one, mut other) = (pin!(ready()), pin!(ready()));
         assert!(poll_once(one.as_mut()).await.is_pending());
         assert!(poll_once(other.as_mut()).await.is_pending());
-        sleep(SHORT).await?;
+        settle().await?;
         counter.add(1).await?;
         one.await?;
         other.await?;
@@ -135,7 +135,7 @@ fn a_descriptor_dropped_under_a_wait_is_closed_when_the_scope_returns() {
             let ours = Descriptor::from_fd(ours.into())?;
             let mut ready = pin!(ours.ready(Interest::Read));
             assert!(poll_once(ready.as_mut()).await.is_pending());
-            io::Result::Ok(sleep(SHORT).await?)
+            io::Result::Ok(settle().await?)
         });
         waited.await?;
         assert_eq!(stats().operations, 0);

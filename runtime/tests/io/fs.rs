@@ -165,9 +165,7 @@ fn an_open_whose_future_is_gone_leaves_no_descriptor() {
                     for _ in 0..turns {
                         yield_now().await?;
                     }
-                    while turns % 4 == 3 && !path.exists() {
-                        sleep(SHORT / 5).await?;
-                    }
+                    wait_until(|| turns % 4 != 3 || path.exists()).await;
                 }
                 io::Result::Ok(())
             });

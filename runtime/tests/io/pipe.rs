@@ -73,9 +73,7 @@ fn bytes_for_a_dropped_receive_stay_in_the_pipe() {
         assert!(poll_once(recv.as_mut()).await.is_pending());
         assert_eq!(stats().buffers, 0);
         writer.send_all("kept").await?;
-        while stats().operations > 0 {
-            sleep(SHORT).await?;
-        }
+        wait_until(|| stats().operations == 0).await;
         drop(recv);
         assert_eq!(std::fs::File::from(reader.into_fd()?).read(&mut [0; 8])?, 4);
         Ok(())
@@ -136,7 +134,7 @@ fn a_fifo_waits_for_its_first_writer_and_ends_after_it() {
             let reader = PipeReader::from_fd(fifo.into())?;
             let mut first = pin!(reader.recv(pool));
             assert!(poll_once(first.as_mut()).await.is_pending());
-            sleep(SHORT).await?;
+            settle().await?;
             assert!(poll_once(first.as_mut()).await.is_pending());
             std::fs::write(&path, message)?;
             assert_eq!(first.await?.as_deref().unwrap_or_default(), message.as_bytes());

@@ -1,10 +1,11 @@
 use crate::ms;
 use ringfence::observe::{CoreStatus, Observer};
-use ringfence::time::{sleep, timeout};
-use ringfence::{Cancelled, Cores, ReportKind, Runtime, scope};
+use ringfence::time::timeout;
+use ringfence::{Builder, Cancelled, Cores, ReportKind, Runtime, remote, scope};
 use ringfence_testkit::*;
+use std::path::Path;
 use std::sync::{Mutex, mpsc};
-use std::{io, thread};
+use std::{fs, io, thread};
 
 #[test]
 fn a_blocking_poll_is_reported_with_its_path_while_it_still_blocks() {
@@ -39,16 +40,42 @@ fn a_blocking_poll_is_reported_with_its_path_while_it_still_blocks() {
     });
 }
 
+/// Returns once a watchdog has had the time to report a poll that began now.
+fn outlast_the_threshold(builder: Builder) {
+    let (report, reports) = mpsc::channel();
+    let builder = builder.on_report(move |_| _ = report.send(()));
+    let blocks = scope("witness").fail_fast(async |_| io::Result::Ok(reports.recv_timeout(LONG)));
+    builder.build().unwrap().block_on(blocks).unwrap().unwrap();
+}
+
 #[test]
 fn a_core_that_sleeps_is_not_in_any_poll() {
+    let core_stat =
+        Path::new("/proc").join(fs::read_link("/proc/thread-self").unwrap()).join("stat");
     with_real_backends(|builder| {
-        let observer = Observer::builder().stall_threshold(ms(1000)).build();
-        let (report, reports) = mpsc::channel();
-        let builder =
-            builder.observer(&observer).on_report(move |stall| drop(report.send(stall.clone())));
-        let naps = scope("naps").fail_fast(async |s| s.spawn("nap", sleep(ms(1600))).await);
-        builder.build().unwrap().block_on(naps).unwrap();
-        assert_eq!(reports.try_iter().count(), 0);
+        let watched =
+            || builder.clone().observer(&Observer::builder().stall_threshold(ms(20)).build());
+        let ((report, reports), (wake, mut woken)) = (mpsc::channel(), remote::oneshot());
+        let (napping, is_napping) = mpsc::channel();
+        let runtime = watched().on_report(move |stall| drop(report.send(stall.clone())));
+        let (witnesses, core_stat) = ([watched(), watched()], core_stat.clone());
+        let counter = thread::spawn(move || {
+            is_napping.recv().unwrap();
+            while !fs::read_to_string(&core_stat).unwrap().contains(") S ") {
+                thread::yield_now();
+            }
+            // On a busy machine, the polls before the nap can be slow enough to be reported.
+            reports.try_iter().for_each(drop);
+            witnesses.into_iter().for_each(outlast_the_threshold);
+            wake.send(reports.try_iter().count()).unwrap();
+        });
+        let nap = async {
+            napping.send(()).unwrap();
+            woken.recv().await
+        };
+        let naps = scope("naps").fail_fast(async |s| s.spawn("nap", nap).await);
+        assert_eq!(runtime.build().unwrap().block_on(naps).unwrap(), Some(0));
+        counter.join().unwrap();
     });
 }
 

@@ -14,7 +14,7 @@ mod workers;
 use ringfence::sync::Event;
 use ringfence::task::yield_now;
 use ringfence::{Cancelled, shield};
-use ringfence_testkit::{LONG, run, with_simulator};
+use ringfence_testkit::{LONG, on_virtual_clock};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -98,9 +98,4 @@ async fn panic_of(future: impl Future) -> String {
         .await;
     let text = payload.downcast_ref::<&str>().map(|text| text.to_string());
     text.unwrap_or_else(|| *payload.downcast().unwrap())
-}
-
-/// Runs `test` in the simulator alone, where times are exact.
-fn on_virtual_clock(test: impl AsyncFn()) {
-    with_simulator(|builder| run(&builder, test()));
 }

@@ -1,6 +1,6 @@
 //! `select!`.
 
-use crate::{Log, fail, forever, ms, on_virtual_clock, panic_of, turns};
+use crate::{Log, fail, forever, ms, panic_of, turns};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use ringfence::sync::{Mutex, channel};
