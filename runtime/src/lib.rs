@@ -34,7 +34,8 @@
 //! # Features
 //! | Feature | Adds |
 //! |---|---|
-//! | `macros` | The attributes `#[ringfence::main]` and `#[ringfence::test]` |
+//! | `macros` | The attributes `#[ringfence::main]`, `#[ringfence::test]` and `#[ringfence::local]` |
+//! | `tokio` | `Builder::tokio`, which lets crates that need a tokio runtime run on a core |
 //! | `sim` | The module `sim`: a virtual clock and network, for deterministic tests |
 //! | `json` | Snapshots and timelines of [`observe`] as JSON |
 //! | `metrics` | Histograms, and metrics in Prometheus's format |
@@ -95,6 +96,6 @@ pub use executor::{Builder, Cores, Runtime};
 pub use policy::{Incomplete, QuorumBuilder, QuorumError, Restart};
 pub use remote::group::{core_count, core_index};
 #[cfg(feature = "macros")]
-pub use ringfence_macros::{main, test};
-pub use scope::{CancelHandle, Scope, ScopeBuilder, Spawner, Task, scope, shield};
+pub use ringfence_macros::{local, main, test};
+pub use scope::{CancelHandle, Scope, ScopeBuilder, Spawner, Task, on_cancel, scope, shield};
 pub use util::Local;

@@ -99,6 +99,9 @@ impl Core {
     /// Has the caller polled again after the driver has had a turn.
     pub(crate) fn yield_now<T>(&self, cx: &Context<'_>) -> Poll<T> {
         self.polls_left.set(0);
+        if self.guest.recall() {
+            self.renew_budget();
+        }
         self.node().wait_for(Waiting::Yield);
         cx.waker().wake_by_ref();
         Poll::Pending

@@ -65,6 +65,9 @@ impl Drop for Polling<'_> {
         frame.node.set(self.outer);
         if let Some(budget) = self.saved {
             frame.budget.set(budget);
+            if self.core.guest.shares_budget() {
+                self.core.guest.end_task();
+            }
         }
         if let Some(tracker) = self.core.tracker.get() {
             tracker.leave();
@@ -87,6 +90,9 @@ impl Core {
         }
         let saved = own_budget.then(|| {
             self.polls_left.update(|left| left - 1);
+            if self.guest.shares_budget() {
+                self.guest.begin_task();
+            }
             self.frame.budget.replace(PollBudget::FRESH)
         });
         Polling { core: self, outer: self.frame.node.replace(node), saved }
@@ -104,6 +110,13 @@ impl Core {
     pub(crate) fn poll_task<T>(&self, node: NodePtr, poll: impl FnOnce() -> T) -> T {
         let _polling = self.begin_poll(node, true);
         poll()
+    }
+
+    /// For tokio's tasks, whose polls the core does not see. They share a budget, and one that uses
+    /// it up leaves a new one for the next.
+    pub(crate) fn renew_budget(&self) {
+        let waits_left = PollBudget::FRESH.waits_left;
+        self.frame.budget.update(|budget| PollBudget { waits_left, ..budget });
     }
 
     #[cold]

@@ -3,6 +3,7 @@
 mod admit;
 mod current;
 mod frame;
+mod guest;
 pub(crate) mod inbox;
 pub(crate) mod job;
 pub(crate) mod op;
@@ -22,6 +23,7 @@ use crate::memory::{Arena, Recycler};
 use crate::tree::{Deferred, NodePtr, Tree};
 use crate::util::OnDrop;
 use frame::Frame;
+use guest::Guest;
 use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -44,6 +46,7 @@ pub(crate) struct Core {
     pub(crate) hook: Option<Hook>,
     /// Set if a stall detector looks on.
     pub(crate) tracker: OnceCell<Arc<PollTracker>>,
+    pub(crate) guest: Guest,
     random: RefCell<fastrand::Rng>,
 }
 
@@ -56,6 +59,7 @@ impl Core {
         let tree = Tree::new(driver.clock().clone(), waker::core_bits(inbox_receiver.id()));
         Rc::new(Core {
             tracker: OnceCell::new(),
+            guest: Guest::default(),
             frame: Frame::new(tree.root),
             tree,
             recycler: Recycler::new(),

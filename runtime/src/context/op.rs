@@ -30,6 +30,7 @@ impl Op {
     ) -> Op {
         let submit = |slot| core.driver().submit(slot, sink, request);
         let node = core.tree.insert_op(core.node(), notify, submit);
+        core.guest.recall();
         Op { core: core.clone(), node: Some(node) }
     }
 

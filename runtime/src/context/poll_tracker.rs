@@ -19,6 +19,9 @@ pub(crate) struct Progress {
 }
 
 impl PollTracker {
+    /// Stands for all of tokio's tasks, which have no names.
+    pub(crate) const GUEST: &str = "tokio";
+
     pub(crate) fn polling(&self) -> MutexGuard<'_, Progress> {
         lock(&self.0)
     }
@@ -37,8 +40,17 @@ impl PollTracker {
         polling.path.extend(scope.into_iter().chain([node]).map(|node| node.name()));
     }
 
+    /// Notes that tokio's tasks are being polled.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn enter_guest(&self) {
+        let mut polling = self.polling();
+        polling.entered.push((0, 1));
+        polling.step += 1;
+        polling.path.extend(["root", PollTracker::GUEST]);
+    }
+
     #[cold]
-    pub(super) fn leave(&self) {
+    pub(crate) fn leave(&self) {
         let mut polling = self.polling();
         let (depth, step) = polling.entered.pop().expect("a poll ends after it began");
         polling.path.truncate(depth);

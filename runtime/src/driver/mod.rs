@@ -20,6 +20,8 @@ pub(crate) mod choice;
 mod clock;
 mod epoll;
 mod file;
+#[cfg(feature = "tokio")]
+mod hosted;
 mod op_id;
 mod outgoing;
 mod registry;
@@ -73,6 +75,8 @@ pub(crate) struct Config {
     pub(crate) runtimes: usize,
     pub(crate) buffers: usize,
     pub(crate) buffer_size: usize,
+    /// The core sleeps inside tokio, which watches the backend's descriptor.
+    pub(crate) hosts_tokio: bool,
 }
 
 impl Default for Config {
@@ -84,6 +88,7 @@ impl Default for Config {
             runtimes: 1,
             buffers: 256,
             buffer_size: 16 * 1024,
+            hosts_tokio: false,
         }
     }
 }
@@ -120,6 +125,18 @@ trait Backend: Any {
 
     /// Whether it can run a [`Request::File`] without blocking.
     fn has_files(&self) -> bool {
+        false
+    }
+
+    /// The descriptor that becomes readable when it has completions, if it has one.
+    #[cfg(feature = "tokio")]
+    fn descriptor(&self) -> Option<std::os::fd::RawFd> {
+        None
+    }
+
+    /// Whether it needs no `wait` until that descriptor next becomes readable.
+    #[cfg(feature = "tokio")]
+    fn is_quiet(&mut self) -> bool {
         false
     }
 

@@ -31,6 +31,9 @@ pub enum ReportKind {
     DiscardedBytes,
     /// One poll is blocking its core. This comes from another thread, while it still blocks.
     Stall,
+    /// This many tasks of a hosted tokio runtime had not ended a second after their core stopped, and
+    /// were dropped. Pools keep such tasks, so it is logged as information, and never to standard error.
+    TokioTasksDropped(usize),
 }
 
 /// Trouble that no caller is left to receive. It goes to the hook given to
@@ -68,12 +71,13 @@ impl Report {
         // Many loggers show only errors unless they are told otherwise.
         let level = match self.kind {
             ReportKind::Stall | ReportKind::Tolerated => log::Level::Warn,
+            ReportKind::TokioTasksDropped(_) => log::Level::Info,
             _ => log::Level::Error,
         };
         match hook {
             Some(hook) => hook(self),
             // In one write, and not with `eprintln!`, which panics if the stream is closed.
-            None if log::max_level() == log::LevelFilter::Off => {
+            None if level < log::Level::Info && log::max_level() == log::LevelFilter::Off => {
                 _ = io::stderr().write_all(format!("ringfence: {self}\n").as_bytes());
             }
             None => log::log!(target: "ringfence", level, "{self}"),
@@ -95,6 +99,9 @@ impl fmt::Display for Report {
             ReportKind::DiscardedBytes => "discarded bytes that its stream had accepted",
             ReportKind::Stall => "is blocking its core",
             ReportKind::Abandoned => "was still running at shutdown and was abandoned",
+            ReportKind::TokioTasksDropped(count) => {
+                &format!("had tasks left at shutdown, which were dropped: {count}")
+            }
         };
         write!(f, "`{}` {what}", self.path.join("/"))?;
         // Quoted and escaped: a panic's message can hold anything.

@@ -88,6 +88,26 @@ impl Builder {
         self
     }
 
+    /// Hosts a tokio runtime on the core (off by default), so that crates which call `tokio::spawn`
+    /// or use tokio's timers, sockets and files work in any task. The simulator cannot host one.
+    ///
+    /// A tokio future that a task awaits is that task's own, and a cancellation drops it. A task from
+    /// `tokio::spawn` belongs to the core and to no scope. It runs during [`Runtime::block_on`], and
+    /// for up to a second when the runtime is dropped. Then it is dropped and
+    /// [counted](crate::ReportKind::TokioTasksDropped), and tokio's blocking jobs get another second.
+    ///
+    /// ```
+    /// let runtime = ringfence::Runtime::builder().tokio(true).build()?;
+    /// let answer = runtime.block_on(async { tokio::spawn(async { 7 }).await })?;
+    /// assert_eq!(answer, 7);
+    /// # std::io::Result::Ok(())
+    /// ```
+    #[cfg(feature = "tokio")]
+    pub fn tokio(mut self, host: bool) -> Self {
+        self.config.hosts_tokio = host;
+        self
+    }
+
     /// Sends every [`Report`] to `hook` instead of the `log` facade.
     pub fn on_report(mut self, hook: impl Fn(&Report) + Send + Sync + 'static) -> Self {
         self.hook = Some(Arc::new(hook));
@@ -114,6 +134,10 @@ impl Builder {
         check("the spin", self.spin, Duration::ZERO..=Duration::from_secs(1))?;
         #[cfg(feature = "sim")]
         if let Some(seed) = self.seed {
+            if config.hosts_tokio {
+                let message = "the simulator cannot host tokio: test this on a real driver";
+                return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+            }
             // Spinning goes by the real clock, so it would make runs differ.
             let runtime = self.assemble(Dispatcher::simulated(config, seed), Duration::ZERO)?;
             let shuffle = fastrand::Rng::with_seed(runtime.core.random());
@@ -137,12 +161,23 @@ impl Builder {
         let inbox_receiver = InboxReceiver::open(driver.doorbell().cloned())?;
         let core = Core::new(driver, inbox_receiver, self.hook.clone());
         let number = core_index().unwrap_or(0);
-        let core_observer = self
+        let mut runtime = Runtime {
+            #[cfg(feature = "tokio")]
+            host: self
+                .config
+                .hosts_tokio
+                .then(|| super::tokio::Host::start(&core).map(Box::new))
+                .transpose()?,
+            core,
+            spin,
+            core_observer: None,
+        };
+        runtime.core_observer = self
             .observer
             .as_ref()
-            .map(|observer| CoreObserver::open(observer, &core, number))
+            .map(|observer| CoreObserver::open(observer, &runtime.core, number))
             .transpose()?;
-        Ok(Runtime { core, spin, core_observer })
+        Ok(runtime)
     }
 }
 

@@ -21,6 +21,8 @@ pub struct Cores {
     count: usize,
     pin: bool,
     runtime: Builder,
+    #[cfg(feature = "tokio")]
+    tokio: Option<bool>,
     inspectors: Vec<Hook>,
 }
 
@@ -47,6 +49,8 @@ impl Cores {
             count: Cores::allowed(),
             pin: false,
             runtime: Builder::default(),
+            #[cfg(feature = "tokio")]
+            tokio: None,
             inspectors: Vec::new(),
         }
     }
@@ -76,6 +80,13 @@ impl Cores {
         Cores { runtime, ..self }
     }
 
+    /// Whether each core [hosts tokio](Builder::tokio), whatever the runtime's settings say. Each
+    /// tokio runtime goes on until every core's body has ended, since they may share a pool.
+    #[cfg(feature = "tokio")]
+    pub fn tokio(self, host: bool) -> Cores {
+        Cores { tokio: Some(host), ..self }
+    }
+
     /// Shows every [`Report`] to `inspect` too, on its way to the hook or the log.
     pub fn inspect_reports(mut self, inspect: impl Fn(&Report) + Send + Sync + 'static) -> Cores {
         self.inspectors.push(Arc::new(inspect));
@@ -85,7 +96,10 @@ impl Cores {
     /// The runtime's settings, with the inspectors in front of its hook.
     fn inspected_runtime(&self) -> Builder {
         let (inspectors, hook) = (self.inspectors.clone(), self.runtime.hook.clone());
-        self.runtime.clone().on_report(move |report| {
+        let runtime = self.runtime.clone();
+        #[cfg(feature = "tokio")]
+        let runtime = self.tokio.into_iter().fold(runtime, Builder::tokio);
+        runtime.on_report(move |report| {
             inspectors.iter().for_each(|inspect| inspect(report));
             report.send(hook.as_ref());
         })

@@ -3,6 +3,8 @@
 mod builder;
 mod cores;
 mod selection;
+#[cfg(feature = "tokio")]
+mod tokio;
 
 pub use builder::Builder;
 pub use cores::Cores;
@@ -32,6 +34,8 @@ pub struct Runtime {
     core: Rc<Core>,
     spin: Duration,
     core_observer: Option<Rc<CoreObserver>>,
+    #[cfg(feature = "tokio")]
+    host: Option<Box<tokio::Host>>,
 }
 
 impl Runtime {
@@ -58,20 +62,29 @@ impl Runtime {
     ///
     /// # Panics
     /// If the thread is already running a ringfence runtime, or if `future` panics. Also in the
-    /// child of a `fork` that came after the runtime was built.
+    /// child of a `fork` that came after the runtime was built, and inside a tokio runtime if it hosts one.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
         let usable = self.core.driver().check_process();
         usable.unwrap_or_else(|error| self.give_up(&error));
+        #[cfg(feature = "tokio")]
+        let _context = self.host.as_ref().map(|host| host.enter());
         let output = self.core.enter(|| {
             self.core.catch_up();
             let output = Panic::catch(|| self.run(future));
             self.settle(|tree| tree.settle(tree.root));
-            for name in self.core.tree.count_forgotten() {
-                self.core.report(ReportKind::ForgottenScope, self.core.root(), Some(name), None);
+            // A task of tokio's may hold a scope, and outlives this call.
+            if self.core.guest.tasks().0 == 0 {
+                self.report_forgotten();
             }
             output
         });
         output.unwrap_or_else(|panic| panic.resume())
+    }
+
+    fn report_forgotten(&self) {
+        for name in self.core.tree.count_forgotten() {
+            self.core.report(ReportKind::ForgottenScope, self.core.root(), Some(name), None);
+        }
     }
 
     /// Waits until what was stopped has ended, but for the jobs that may be abandoned (G2).
@@ -93,9 +106,8 @@ impl Runtime {
         let waker = core.waker(core.root());
         loop {
             core.root().take_woken();
-            if let Poll::Ready(output) =
-                core.poll_task(core.root(), || waker.lend(|cx| future.as_mut().poll(cx)))
-            {
+            let poll = || core.poll_task(core.root(), || waker.lend(|cx| future.as_mut().poll(cx)));
+            if let Poll::Ready(output) = self.poll_root(poll) {
                 return output;
             }
             if core.polls_left.get() <= 0
@@ -107,6 +119,15 @@ impl Runtime {
                 }
             }
         }
+    }
+
+    #[inline]
+    fn poll_root<T>(&self, mut poll: impl FnMut() -> T) -> T {
+        #[cfg(feature = "tokio")]
+        if let Some(host) = &self.host {
+            return host.poll(&self.core, poll);
+        }
+        poll()
     }
 
     #[inline]
@@ -125,6 +146,11 @@ impl Runtime {
         if !self.spin.is_zero() && !self.is_woken() {
             self.spin();
         }
+        #[cfg(feature = "tokio")]
+        if let Some(host) = &self.host {
+            host.turn(core, self.is_woken());
+            return self.drive_or_panic(Some(Duration::ZERO));
+        }
         let timeout = match (self.is_woken(), core.with_tree(Tree::next_alarm)) {
             (false, alarm) if core.inbox_receiver().try_sleep() => {
                 alarm.map(|at| at.since(core.clock.now()))
@@ -138,6 +164,8 @@ impl Runtime {
     fn spin(&self) {
         let until = Instant::now() + self.spin;
         while !self.is_woken() && Instant::now() < until {
+            #[cfg(feature = "tokio")]
+            self.host.iter().for_each(|host| host.tick(&self.core));
             self.drive_or_panic(Some(Duration::ZERO));
         }
     }
@@ -197,6 +225,8 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
+        #[cfg(feature = "tokio")]
+        Panic::contain(|| self.stop_hosting());
         let core = &*self.core;
         let _close = OnDrop(|| core.close());
         let _leave = OnDrop(|| {

@@ -45,6 +45,8 @@ impl Families {
         self.counter("cancels_lost_total", "Operations that completed when asked to stop.", at, stats.cancels_lost);
         self.counter("queue_overflows_total", "Times that a ring's queue was full.", at, stats.queue_overflows);
         self.counter("empty_buffer_rings_total", "Receives that found no buffer.", at, stats.empty_buffer_rings);
+        self.gauge("tokio_tasks", "Tasks of the hosted tokio runtime that have not ended.", at, stats.tokio_tasks as f64);
+        self.counter("tokio_tasks_dropped_total", "Tokio's tasks that were dropped at the stop.", at, stats.tokio_tasks_dropped as u64);
         if let Some(join) = metrics.shutdown_join {
             self.gauge("shutdown_join_seconds", "The time that shutdown took to join.", at, join.as_secs_f64());
         }

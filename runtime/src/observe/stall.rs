@@ -1,7 +1,9 @@
 //! A thread that notices when one poll blocks a core.
 
+use crate::context::inbox::{Inbox, Message};
 use crate::context::{Core, PollTracker};
 use crate::error::{Hook, Report, ReportKind};
+use crate::tree::NodeId;
 use crate::util::affinity;
 use std::io;
 use std::sync::Arc;
@@ -19,12 +21,13 @@ pub(super) struct Watchdog(Option<(Sender<()>, JoinHandle<()>)>);
 impl Watchdog {
     pub(super) fn start(core: &Core, threshold: Duration) -> io::Result<Watchdog> {
         let (tracker, hook) = (core.tracker.get_or_init(Arc::default).clone(), core.hook.clone());
+        let inbox = core.inbox_receiver().inbox().clone();
         let (stop, stopped) = mpsc::channel();
         let thread = thread::Builder::new().name("ringfence-watch".into());
         let unpin = affinity::unpinner();
         let thread = thread.spawn(move || {
             unpin();
-            look_on(&tracker, threshold, hook.as_ref(), &stopped);
+            look_on(&tracker, &inbox, threshold, hook.as_ref(), &stopped);
         })?;
         Ok(Watchdog(Some((stop, thread))))
     }
@@ -42,6 +45,7 @@ impl Drop for Watchdog {
 
 fn look_on(
     tracker: &PollTracker,
+    inbox: &Inbox,
     threshold: Duration,
     hook: Option<&Hook>,
     stopped: &Receiver<()>,
@@ -52,6 +56,10 @@ fn look_on(
         let polling = tracker.polling().clone();
         if polling.step != step {
             (step, since) = (polling.step, Some(Instant::now()));
+            if polling.path.get(1) == Some(&PollTracker::GUEST) {
+                // The core does not see tokio's tasks yield. If they do, this brings it back.
+                inbox.send(Message::Wake(NodeId::default()));
+            }
         } else if let [_root, path @ ..] = &polling.path[..]
             && let Some(start) = since.take_if(|since| since.elapsed() >= threshold)
         {

@@ -25,6 +25,10 @@ pub struct Stats {
     pub queue_overflows: u64,
     /// Times that a receive found the buffer ring empty.
     pub empty_buffer_rings: u64,
+    /// Tasks of the tokio runtime that the core hosts, if it does, which have not ended.
+    pub tokio_tasks: usize,
+    /// Those that were dropped unfinished when the core stopped.
+    pub tokio_tasks_dropped: usize,
 }
 
 /// The figures of the calling thread's core.
@@ -39,6 +43,7 @@ pub fn stats() -> Stats {
 pub(super) fn stats_of(core: &Core) -> Stats {
     let operations = core.driver().in_flight();
     let counters = core.driver().counters();
+    let (tokio_tasks, tokio_tasks_dropped) = core.guest.tasks();
     Stats {
         tasks: core.with_tree(|tree| tree.nodes().filter(|node| node.kind() == Kind::Task).count()),
         operations,
@@ -49,5 +54,7 @@ pub(super) fn stats_of(core: &Core) -> Stats {
         cancels_lost: counters.cancels_lost,
         queue_overflows: counters.overflows,
         empty_buffer_rings: counters.empty_rings,
+        tokio_tasks,
+        tokio_tasks_dropped,
     }
 }

@@ -199,7 +199,7 @@ impl Tree {
     }
 
     #[cold]
-    fn defer(&self, deferred: Deferred) {
+    pub(crate) fn defer(&self, deferred: Deferred) {
         self.deferred.borrow_mut().push_back(deferred);
         self.has_deferred.set(true);
     }

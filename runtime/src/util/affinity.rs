@@ -43,7 +43,7 @@ pub(crate) fn pin_to(cpu: usize) -> io::Result<()> {
 }
 
 /// A new thread inherits its parent's pin. This returns what it must call to shed that.
-pub(crate) fn unpinner() -> impl FnOnce() + Send {
+pub(crate) fn unpinner() -> impl Fn() + Send + Sync {
     let before = BEFORE_PINNING.get();
     move || {
         // It fails only if all those CPUs were taken away, and then the kernel has chosen others.

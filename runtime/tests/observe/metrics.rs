@@ -277,7 +277,7 @@ fn promtool_accepts_every_metric() {
         ),
         "{text}"
     );
-    assert_eq!(text.matches("# TYPE ringfence_").count(), 24, "{text}");
+    assert_eq!(text.matches("# TYPE ringfence_").count(), 26, "{text}");
 
     let promtool = Command::new("promtool")
         .args(["check", "metrics"])

@@ -23,6 +23,8 @@ pub(super) struct Epoll {
     /// Empty between waits, and kept for its capacity.
     woken: Vec<OpId>,
     skipped_last_wait: bool,
+    /// The last wait took every event that there was.
+    is_drained: bool,
 }
 
 impl Epoll {
@@ -33,6 +35,7 @@ impl Epoll {
             parked: Vec::new(),
             woken: Vec::new(),
             skipped_last_wait: false,
+            is_drained: false,
         })
     }
 
@@ -49,7 +52,7 @@ impl Epoll {
         timeout: Option<Duration>,
     ) -> io::Result<()> {
         let mut woken = mem::take(&mut self.woken);
-        self.readiness.wait(timeout, &mut woken)?;
+        self.is_drained = self.readiness.wait(timeout, &mut woken)?;
         woken.drain(..).for_each(|id| self.attempt(id, table));
         self.woken = woken;
         Ok(())
@@ -101,5 +104,15 @@ impl Backend for Epoll {
             return Ok(());
         }
         self.collect(table, timeout)
+    }
+
+    #[cfg(feature = "tokio")]
+    fn descriptor(&self) -> Option<RawFd> {
+        Some(self.raw())
+    }
+
+    #[cfg(feature = "tokio")]
+    fn is_quiet(&mut self) -> bool {
+        !self.skipped_last_wait && self.is_drained
     }
 }

@@ -130,17 +130,18 @@ impl Readiness {
     }
 
     /// Waits for events, and moves the requests that they concern to `woken`, oldest first.
+    /// Returns whether it left none behind.
     pub(super) fn wait(
         &mut self,
         timeout: Option<Duration>,
         woken: &mut Vec<OpId>,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
         // Rounded up, or the last millisecond before a deadline would be a spin.
         let timeout = timeout.map_or(EpollTimeout::NONE, |timeout| {
             timeout.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(EpollTimeout::MAX)
         });
         let count = match self.registry.epoll.wait(&mut self.events, timeout) {
-            Err(Errno::EINTR) => 0,
+            Err(Errno::EINTR) => return Ok(false),
             result => result?,
         };
         let mut sources = self.registry.sources.borrow_mut();
@@ -154,6 +155,6 @@ impl Readiness {
                 }
             }
         }
-        Ok(())
+        Ok(count < BATCH)
     }
 }

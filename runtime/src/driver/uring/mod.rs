@@ -55,6 +55,8 @@ pub(super) struct Uring {
     /// The last enter brought completions. It runs only so much deferred work at a time, and the
     /// ring's flag does not tell of what it left.
     may_have_more: bool,
+    /// Completions wait for an enter. Otherwise the kernel receives at any time.
+    is_deferred: bool,
     /// Cancels that have been queued since the last enter.
     cancels: u32,
     overflows: u64,
@@ -82,6 +84,7 @@ impl Uring {
             epoll_watch: EpollWatch::Unneeded,
             half_ended: files::HalfEnded::default(),
             may_have_more: false,
+            is_deferred: !config.hosts_tokio,
             cancels: 0,
             overflows: 0,
         })
@@ -249,11 +252,29 @@ impl Backend for Uring {
             self.enter(timeout)?;
         }
         self.reap(table);
+        if !self.is_deferred && mem::take(&mut self.may_have_more) {
+            self.buffers.refill();
+        }
         if self.epoll_watch == EpollWatch::Fired {
             self.epoll_watch = EpollWatch::Unarmed;
             self.epoll.collect(table, Some(Duration::ZERO))?;
         }
         Ok(())
+    }
+
+    #[cfg(feature = "tokio")]
+    fn descriptor(&self) -> Option<std::os::fd::RawFd> {
+        Some(self.ring.as_raw_fd())
+    }
+
+    #[cfg(feature = "tokio")]
+    fn is_quiet(&mut self) -> bool {
+        let (_, submissions, completions) = self.ring.split();
+        self.doorbell_armed
+            && self.epoll_watch != EpollWatch::Unarmed
+            && submissions.is_empty()
+            && completions.is_empty()
+            && !(submissions.taskrun() || submissions.cq_overflow())
     }
 
     fn has_files(&self) -> bool {

@@ -8,11 +8,17 @@ use nix::sys::resource::{Resource, getrlimit};
 use std::time::Duration;
 use std::{io, iter, thread};
 
-/// Creates a ring whose completions run only when this thread asks for them.
+/// Creates a ring whose completions run only when this thread asks for them. For a core that hosts
+/// tokio they run whenever it leaves the kernel: deferred ones would wake tokio milliseconds late.
 pub(super) fn ring(config: &Config) -> io::Result<IoUring> {
     let build = |Queues { submissions, completions }| {
         let mut builder = IoUring::builder();
-        builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
+        builder.setup_single_issuer().setup_taskrun_flag().setup_submit_all();
+        if config.hosts_tokio {
+            builder.setup_coop_taskrun()
+        } else {
+            builder.setup_defer_taskrun()
+        };
         // A call on a file takes two entries.
         builder.setup_cqsize(completions.max(2)).build(submissions.max(2))
     };
