@@ -160,29 +160,36 @@ fn a_reply_stands_though_other_code_dropped_a_scope_with_cleanup() {
     });
 }
 
-#[test]
-fn a_client_that_half_closes_gets_its_whole_reply() {
-    let late = || Local::new(async { sleep(SHORT * 6).await.map(|()| "late").unwrap() });
+/// Half-closes after each request, whose reply comes at once or has pauses of `pause`.
+async fn half_close(pause: Duration) {
+    let late = move || Local::new(async move { sleep(pause).await.map(|()| "late").unwrap() });
     let parts = move || stream::iter([0, 1]).then(move |_| late()).map(io::Result::Ok);
     let router = Router::new()
         .route("/", get("soon"))
         .route("/late", get(late))
         .route("/parts", get(move || async move { Body::from_stream(parts()) }));
-    on_every_backend(async || {
-        in_every_protocol(async |protocol, scope| {
-            let server = protocol.serve(scope, router.clone());
-            for (path, body) in [("/", "soon"), ("/late", "late"), ("/parts", "latelate")] {
-                let mut client = Raw::connect(protocol, server.addr, scope).await;
-                client.get(path).await;
-                client.io.shutdown().await.unwrap();
-                client.read_to_end().await.unwrap();
-                let text =
-                    if protocol.is_http2() { client.text() } else { body_of(&client.text()) };
-                assert_eq!(text, body);
-            }
-        })
-        .await;
-    });
+    in_every_protocol(async |protocol, scope| {
+        let server = protocol.serve(scope, router.clone());
+        for (path, body) in [("/", "soon"), ("/late", "late"), ("/parts", "latelate")] {
+            let mut client = Raw::connect(protocol, server.addr, scope).await;
+            client.get(path).await;
+            client.io.shutdown().await.unwrap();
+            client.read_to_end().await.unwrap();
+            let text = if protocol.is_http2() { client.text() } else { body_of(&client.text()) };
+            assert_eq!(text, body);
+        }
+    })
+    .await;
+}
+
+#[test]
+fn a_client_that_half_closes_gets_its_whole_reply() {
+    on_every_backend(async || half_close(SHORT * 6).await);
+}
+
+#[test]
+fn a_client_that_half_closes_outlasts_every_probe_and_gets_its_whole_reply() {
+    with_simulator(|builder| run(&builder, half_close(LONG / 2)));
 }
 
 /// The body of an HTTP/1.1 reply, which must be a whole 200.
