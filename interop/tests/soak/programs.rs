@@ -14,7 +14,9 @@ pub(crate) enum Version {
 
 /// Uploads and downloads, several at a time where the version allows it, and checks every byte.
 pub(crate) fn curl(target: &Target, ledger: &Ledger, version: Version, count: usize) {
-    let (dir, ids) = (scratch(), ledger.new_ids(count));
+    // curl 7.88 cannot reuse a connection that speaks HTTP/2 without TLS, so each takes a process.
+    let is_one_by_one = matches!(version, Version::Http2) && target.tls.is_none();
+    let (dir, ids) = (scratch(), ledger.new_ids(if is_one_by_one { count.min(10) } else { count }));
     fs::write(dir.join("upload"), patterned(MEDIUM)).unwrap();
     let (root, url) = (dir.join("").display().to_string(), target.url());
     let trust =
@@ -26,8 +28,7 @@ pub(crate) fn curl(target: &Target, ledger: &Ledger, version: Version, count: us
     };
     let printed = match version {
         Version::Http1 => run("--http1.1 --parallel --parallel-max 4", ids.start, ids.end - 1),
-        Version::Http2 if target.tls.is_some() => run("--http2 --parallel", ids.start, ids.end - 1),
-        // curl 7.88 cannot reuse a connection that speaks HTTP/2 without TLS.
+        Version::Http2 if !is_one_by_one => run("--http2 --parallel", ids.start, ids.end - 1),
         Version::Http2 => ids.clone().map(|id| run("--http2-prior-knowledge", id, id)).collect(),
     };
     for id in ids {
