@@ -67,8 +67,8 @@ fn no_request_cleanup_or_descriptor_is_lost_under_faults() {
         print!("seed {seed}, round {number}: ");
         total += round(&nginx, driver, number / 2 % 2 == 1, requests, &mut rng);
         eventually("the descriptors return to their start", || open_descriptors() == descriptors);
+        println!("{} requests so far: {total:?}", total.requests());
     }
-    println!("{} requests: {total:?}", total.requests());
 }
 
 fn round(
