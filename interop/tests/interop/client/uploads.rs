@@ -9,10 +9,11 @@ use axum::routing::{any, put};
 use bytes::Bytes;
 use futures_util::future::{join, join_all};
 use futures_util::{StreamExt, stream};
+use ringfence::sync::oneshot;
 use ringfence::time::{now, sleep};
 use ringfence::{Local, Spawner};
 use ringfence_net::http::ClientError;
-use ringfence_testkit::{on_every_backend, on_real_backends, run, with_simulator};
+use ringfence_testkit::{LONG, SHORT, on_every_backend, on_real_backends, run, with_simulator};
 use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
@@ -211,5 +212,43 @@ fn a_body_that_fails_after_an_early_success_fails_the_call() {
             }
         });
         run(&builder, test);
+    });
+}
+
+#[test]
+fn a_streamed_body_cleans_up_when_its_call_is_given_up() {
+    on_every_backend(async || {
+        for protocol in Protocol::ALL {
+            in_service(async |scope| {
+                let (server, client) =
+                    (Scripted::new(protocol, scope), protocol.client().build(scope));
+                let (is_clean, (begun, has_begun)) = (shared(Cell::new(false)), oneshot());
+                let flag = is_clean.clone();
+                let export = ringfence::scope("export").fail_fast(async move |s| {
+                    let flag = flag.clone();
+                    s.defer("close", LONG, async move {
+                        Ok(sleep(SHORT).await.map(|()| flag.set(true))?)
+                    });
+                    begun.send(()).unwrap();
+                    sleep(Duration::MAX).await?;
+                    io::Result::Ok("never")
+                });
+                let body = Body::from_stream(stream::once(Local::new(async {
+                    io::Result::Ok(export.await?)
+                })));
+                let refuse = async {
+                    let mut peer = server.accept().await;
+                    peer.read_head().await;
+                    has_begun.recv().await.unwrap();
+                    peer.answer(403).await;
+                    peer
+                };
+                let request = Request::post(server.uri()).body(body).unwrap();
+                let (_peer, reply) = join(refuse, client.send(request)).await;
+                assert_eq!(reply.unwrap().status(), 403);
+                until(|| is_clean.get()).await;
+            })
+            .await;
+        }
     });
 }

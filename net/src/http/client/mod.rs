@@ -11,6 +11,7 @@ mod repeat;
 mod source;
 mod wire;
 
+mod feed;
 mod upload;
 
 mod http1;
@@ -31,6 +32,7 @@ pub use settings::ClientBuilder;
 use super::BoxError;
 use attempt::Attempt;
 use bytes::Bytes;
+use feed::Feed;
 use head::Head;
 use http_body_util::Empty;
 use hyper::body::Body;
@@ -95,14 +97,21 @@ impl Client {
     ///
     /// # Cancellation
     /// The request's HTTP/1.1 connection is closed, or its HTTP/2 stream reset, by the client's scope
-    /// at its next turn. Other requests go on. The server may have acted on it.
+    /// at its next turn. Other requests go on. The server may have acted on it. A body whose
+    /// `size_hint` is not exact is cancelled and joined there, so that it can clean up.
     pub async fn send(
         &self,
         request: Request<impl Body<Data = Bytes, Error: Into<BoxError>> + 'static>,
     ) -> Result<Response<ReplyBody>, ClientError> {
         let (parts, body) = request.into_parts();
         let head = Head::new(Request::from_parts(parts, ()), &body)?;
-        let source = (!body.is_end_stream()).then(|| Source::new(body, head.length));
+        let source = if body.is_end_stream() {
+            None
+        } else if body.size_hint().exact().is_some() {
+            Some(Source::new(body, head.length))
+        } else {
+            Some(Source::new(Feed::start(Source::new(body, head.length), &self.0.scope)?, None))
+        };
         self.send_until_answered(&head, source).await
     }
 

@@ -19,7 +19,7 @@ const SILENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct Pool {
     pub(super) settings: ClientBuilder,
-    scope: Spawner,
+    pub(super) scope: Spawner,
     origins: RefCell<HashMap<Origin, Rc<OriginPool>>>,
     is_sweeping: Cell<bool>,
 }
