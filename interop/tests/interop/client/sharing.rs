@@ -56,6 +56,7 @@ fn a_call_that_is_dropped_after_its_reply_head_resets_its_stream() {
             in_service(async |scope| {
                 let (server, client) =
                     (Scripted::new(protocol, scope), protocol.client().build(scope));
+                let (seen, resets) = ringfence::sync::channel(1);
                 let serve = async {
                     let mut peer = server.accept().await;
                     for _ in 0..200 {
@@ -63,6 +64,7 @@ fn a_call_that_is_dropped_after_its_reply_head_resets_its_stream() {
                         peer.write_status(200, 0).await;
                         let (_, id, code) = peer.read_frame(RST_STREAM).await;
                         assert_eq!((id, &code[..]), (peer.id, &CANCEL[..]));
+                        seen.send(()).await.unwrap();
                     }
                 };
                 let calls = async {
@@ -76,7 +78,7 @@ fn a_call_that_is_dropped_after_its_reply_head_resets_its_stream() {
                                 .await
                                 .unwrap(),
                         );
-                        sleep(Duration::from_millis(1)).await.unwrap();
+                        timeout(ringfence_testkit::LONG, resets.recv()).await.unwrap();
                     }
                 };
                 join(serve, calls).await;
