@@ -16,7 +16,6 @@ pub(crate) use poll_tracker::PollTracker;
 pub(crate) use wait::Wait;
 pub(crate) use waker::OwnWaker;
 
-use crate::context::inbox::{InboxReceiver, Message};
 use crate::driver::{Clock, Dispatcher};
 use crate::error::{Failure, Fault, Hook, Origin, Panic, Report, ReportKind};
 use crate::memory::{Arena, Recycler};
@@ -24,6 +23,7 @@ use crate::tree::{Deferred, NodePtr, Tree};
 use crate::util::OnDrop;
 use frame::Frame;
 use guest::Guest;
+use inbox::{InboxReceiver, Message};
 use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -33,7 +33,7 @@ use std::{io, thread};
 pub(crate) struct Core {
     /// Work that may wake a node or drop a waker must be followed by a [`flush`](Self::flush).
     pub(crate) tree: Tree,
-    /// This and the mailroom are `None` once the runtime has been dropped.
+    /// This and the inbox are `None` once the runtime has been dropped.
     driver: RefCell<Option<Dispatcher>>,
     inbox_receiver: RefCell<Option<InboxReceiver>>,
     frame: Frame,

@@ -51,7 +51,7 @@ pub(super) trait RemoteChild: Send {
 pub(crate) struct CoreGroup {
     queues: ChildQueues,
     /// Each host takes its own, so that a child which comes after it has left is turned away.
-    guests: Mutex<Vec<Option<Queue>>>,
+    receivers: Mutex<Vec<Option<Queue>>>,
     /// Root scopes that have not ended, and so may yet start a child anywhere.
     running: AtomicUsize,
     all_ended: CancelHandle,
@@ -59,23 +59,18 @@ pub(crate) struct CoreGroup {
 
 impl CoreGroup {
     pub(crate) fn new(count: usize) -> CoreGroup {
-        // Each guest in a queue is a leaf that its parent waits for, which is what bounds them.
-        let queues = (0..count).map(|_| channel(usize::MAX));
-        let (queues, guests): (Vec<_>, Vec<_>) = queues.map(|(queue, q)| (queue, Some(q))).unzip();
-        let guests = Mutex::new(guests);
-        CoreGroup {
-            queues: queues.into(),
-            guests,
-            running: count.into(),
-            all_ended: CancelHandle::new(),
-        }
+        // Each child in a queue is a leaf that its parent waits for, which is what bounds them.
+        let pairs = (0..count).map(|_| channel(usize::MAX)).map(|(tx, rx)| (tx, Some(rx)));
+        let (senders, receivers): (Vec<_>, Vec<_>) = pairs.unzip();
+        let (queues, receivers) = (senders.into(), Mutex::new(receivers));
+        CoreGroup { queues, receivers, running: count.into(), all_ended: CancelHandle::new() }
     }
 
     /// Runs a core's `root`, and beside it the children that come, until every core's has ended.
     pub(crate) async fn host<T>(&self, index: usize, root: impl Future<Output = T>) -> T {
         CHILD_QUEUES.set(Some(self.queues.clone()));
-        let _doors = OnDrop(|| drop(CHILD_QUEUES.take()));
-        let queue = lock(&self.guests)[index].take().expect("each core hosts once");
+        let _leave = OnDrop(|| drop(CHILD_QUEUES.take()));
+        let queue = lock(&self.receivers)[index].take().expect("each core hosts once");
         let scope = scope("guests").cancel_on(&self.all_ended);
         let guests = scope.supervise(
             |_| ControlFlow::Continue(()),

@@ -135,7 +135,7 @@ impl Drop for Hold<'_> {
         let Header { calls, holds, .. } = self.header();
         if holds.replace(holds.get() - 1) == 1 {
             // SAFETY: these are its own calls, and this was the last hold.
-            unsafe { (calls.destroy)(self.header, &self.state.scope_node.core.recycler) };
+            unsafe { (calls.destroy)(self.header, &self.state.core().recycler) };
         }
     }
 }
@@ -156,7 +156,7 @@ pub(super) fn spawn<'s, T: 's, E>(
     {
         Whole::<T, F, U>::CALLS
     }
-    let whole = state.scope_node.core.recycler.take();
+    let whole = state.core().recycler.take();
     let header = Header {
         calls: calls(whole),
         holds: Cell::new(2),
@@ -193,11 +193,11 @@ impl<'s, E> Child<'s, E> {
     /// The hold in a task's node, which stays there unless it is [taken](ChildInNode::take).
     ///
     /// # Safety
-    /// `task` must be a task of `roster`'s scope, whose error type is `E`. The caller must be that
+    /// `task` must be a task of `state`'s scope, whose error type is `E`. The caller must be that
     /// scope's `Runner`, and must have no other [`ChildInNode`] of this task.
     #[inline]
     pub(super) unsafe fn of(task: NodePtr, state: &'s ScopeState) -> ChildInNode<'s, E> {
-        debug_assert_eq!(task.parent(), Some(state.scope_node.node));
+        debug_assert_eq!(task.parent(), Some(state.node()));
         let header = NonNull::new(task.child().cast()).expect("a task has a child");
         ChildInNode { child: ManuallyDrop::new(Child(Hold { header, state }, PhantomData)), task }
     }

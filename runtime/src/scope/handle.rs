@@ -60,7 +60,7 @@ impl CancelHandle {
         lock(&self.0).reason
     }
 
-    /// Reaches `region` until the guard is dropped. Fails if the handle is cancelled already.
+    /// Reaches `scope_node` until the guard is dropped. Fails if the handle is cancelled already.
     pub(super) fn attach(&self, scope_node: &ScopeNode) -> Result<impl Sized + use<'_>, Reason> {
         let target = (scope_node.core.inbox_receiver().inbox().clone(), scope_node.node.id());
         let mut state = lock(&self.0);

@@ -136,11 +136,11 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     pub fn pool(&'s self) -> Pool<'s> {
         let account =
             self.pool.get_or_init(|| self.open_account(self.enclosing_account(), usize::MAX, 0));
-        Pool { account, owner: self.state.scope_node.node.id() }
+        Pool { account, owner: self.state.node().id() }
     }
 
     fn enclosing_account(&self) -> Option<Rc<PoolAccount>> {
-        let above = self.state.scope_node.node.ancestry();
+        let above = self.state.node().ancestry();
         let mut accounts = above.filter_map(|node| node.pool());
         accounts.find(|account| account.is_bounded())
     }
@@ -181,8 +181,6 @@ fn refuse<E>(mut child: Child<'_, E>, why: Cancelled) {
 
 impl<E> fmt::Debug for Scope<'_, '_, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope")
-            .field("name", &self.state.scope_node.node.name())
-            .finish_non_exhaustive()
+        f.debug_struct("Scope").field("name", &self.state.node().name()).finish_non_exhaustive()
     }
 }

@@ -8,14 +8,14 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 /// Owns a node. When it is dropped, what still lives beneath passes to the parent, and is
-/// cancelled first unless the region was [finished](Self::finish).
+/// cancelled first unless it was [finished](Self::finish).
 pub(super) struct ScopeNode {
     pub(super) core: Rc<Core>,
     pub(super) node: NodePtr,
 }
 
 impl ScopeNode {
-    /// Opens a region under the node being polled.
+    /// Opens one under the node being polled.
     #[inline]
     pub(super) fn open(
         core: Rc<Core>,

@@ -179,11 +179,11 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         let name = task.name();
         let failed = Cancelled::new(Reason::Failure, self.node().name());
         let dropped = Panic::catch(|| child.give_up(task.cancelled().unwrap_or(failed)));
-        let (is_effect_of_cancel, child) =
-            (error.as_ref().is_some_and(|it| task.is_effect_of_cancel(it)), child.take());
+        let is_effect = error.as_ref().is_some_and(|it| task.is_effect_of_cancel(it));
+        let child = child.take();
         self.state().remove_child(task, &child);
         match error {
-            Some(error) if is_effect_of_cancel => self.keep_apart(name, error),
+            Some(error) if is_effect => self.keep_apart(name, error),
             Some(error) => self.supervise(name, Fault::Error(error)),
             None => {}
         }
@@ -193,7 +193,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         self.drop_child(name, child);
     }
 
-    /// Drops a child that has been discharged, and with it its value if its task is gone.
+    /// Drops a child that has been removed, and with it its value if its task is gone.
     #[inline]
     fn drop_child(&mut self, name: &'static str, child: Child<'s, E>) {
         let dropped = Panic::catch(|| {
@@ -220,12 +220,12 @@ impl<'s, T, E, P> Runner<'s, '_, T, E, P> {
 
     #[inline]
     pub(super) fn core(&self) -> &'s Core {
-        &self.scope.state.scope_node.core
+        self.scope.state.core()
     }
 
     #[inline]
     pub(super) fn node(&self) -> NodePtr {
-        self.scope.state.scope_node.node
+        self.scope.state.node()
     }
 }
 

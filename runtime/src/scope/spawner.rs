@@ -89,7 +89,7 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     #[must_use]
     pub fn spawner(&'s self) -> Spawner {
         let open = || {
-            let (core, scope) = (&self.state.scope_node.core, self.state.scope_node.node);
+            let (core, scope) = (self.state.core(), self.state.node());
             let spawner_node = core.poll_as(scope, || {
                 ScopeNode::open(core.clone(), Kind::Timeout, "spawner", Tick::NEVER)
             });

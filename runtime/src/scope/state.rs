@@ -2,12 +2,14 @@
 
 use super::child::Child;
 use super::node::ScopeNode;
+use crate::context::Core;
 use crate::context::span::Span;
 use crate::error::{Cancelled, Reason};
 use crate::tree::{NodeId, NodePtr, Tree, Work};
 use crate::util::WaitList;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -59,6 +61,16 @@ impl ScopeState {
     }
 
     #[inline]
+    pub(super) fn core(&self) -> &Rc<Core> {
+        &self.scope_node.core
+    }
+
+    #[inline]
+    pub(super) fn node(&self) -> NodePtr {
+        self.scope_node.node
+    }
+
+    #[inline]
     pub(super) fn len(&self) -> u32 {
         self.required.get() + self.background.get()
     }
@@ -71,12 +83,12 @@ impl ScopeState {
             Phase::Children => self.len() > self.cancelled_alone.get(),
             Phase::Closed => false,
         };
-        if is_open && !self.scope_node.node.is_cancelled() { Ok(()) } else { Err(self.refusal()) }
+        if is_open && !self.node().is_cancelled() { Ok(()) } else { Err(self.refusal()) }
     }
 
     #[cold]
     fn refusal(&self) -> Cancelled {
-        let scope = self.scope_node.node;
+        let scope = self.node();
         match scope.cancelled() {
             Some(_) if self.phase.get() != Phase::Closed => scope.interrupt(),
             cancelled => cancelled.unwrap_or(Cancelled::new(Reason::Request, scope.name())),
@@ -88,8 +100,8 @@ impl ScopeState {
     pub(super) fn add_child<E>(&self, name: &'static str, child: Child<'_, E>) -> NodePtr {
         let is_background = child.header().is_background;
         let has_room = is_background || self.required.get() < self.limit;
-        let core = &*self.scope_node.core;
-        let task = core.tree.insert_task(self.scope_node.node, name);
+        let core = self.core();
+        let task = core.tree.insert_task(self.node(), name);
         child.put_in_node(task);
         self.count(is_background).update(|count| count + 1);
         if has_room {
@@ -119,23 +131,22 @@ impl ScopeState {
     }
 
     fn still_queued(&self, tree: &Tree, task: NodeId) -> Option<NodePtr> {
-        let is_ours = |task: &NodePtr| task.parent() == Some(self.scope_node.node);
+        let is_ours = |task: &NodePtr| task.parent() == Some(self.node());
         tree.resolve(task).filter(is_ours).filter(|task| task.work() == Work::Queued)
     }
 
-    /// Strikes off a child that has ended, removes its node, and wakes whoever awaits it.
+    /// Removes the node of a child that has ended, and wakes whoever awaits it.
     #[inline]
     pub(super) fn remove_child<E>(&self, task: NodePtr, child: &Child<'_, E>) {
         let header = child.header();
         let was_queued = task.work() == Work::Queued;
         if task.is_cancelled() {
             header.saw_cancel.set(task.saw_cancel());
-            self.cancelled_alone
-                .update(|count| count - u32::from(!self.scope_node.node.is_cancelled()));
+            self.cancelled_alone.update(|count| count - u32::from(!self.node().is_cancelled()));
         }
         self.count(header.is_background).update(|count| count - 1);
         header.node.set(None);
-        let core = &*self.scope_node.core;
+        let core = self.core();
         core.tree.remove(task);
         if header.joiner.get() != NodeId::default() {
             core.tree.wake_id(header.joiner.get());
@@ -158,10 +169,11 @@ impl ScopeState {
     #[inline]
     pub(super) fn after_end(&self) {
         if let Some(waiting) = self.waiting.get() {
-            self.scope_node.core.with_tree(|tree| self.promote(tree, waiting));
+            self.core().with_tree(|tree| self.promote(tree, waiting));
         }
-        if self.background.get() > 0 {
-            self.cancel_background();
+        let only_background = self.required.get() == 0 && self.phase.get() == Phase::Children;
+        if self.background.get() > 0 && only_background {
+            self.cancel_children();
         }
     }
 
@@ -183,19 +195,6 @@ impl ScopeState {
         }
     }
 
-    /// Cancels the background children if only they are left.
-    #[cold]
-    fn cancel_background(&self) {
-        // In a cancelled scope they have been told already, and looking again would be quadratic.
-        if self.phase.get() == Phase::Children
-            && self.required.get() == 0
-            && self.len() > self.cancelled_alone.get()
-            && !self.scope_node.node.is_cancelled()
-        {
-            self.cancel_children();
-        }
-    }
-
     pub(super) async fn room(&self) {
         let has_room = || self.required.get() < self.limit;
         if !has_room() {
@@ -204,15 +203,14 @@ impl ScopeState {
     }
 
     pub(super) fn cancel_child(&self, task: NodePtr) {
-        self.scope_node.core.with_tree(|tree| self.cancel_alone(tree, task));
+        self.core().with_tree(|tree| self.cancel_alone(tree, task));
     }
 
     pub(super) fn cancel_children(&self) {
         // The newest come first, so this does not walk over those that an earlier call cancelled.
-        let any_left =
-            || self.len() > self.cancelled_alone.get() && !self.scope_node.node.is_cancelled();
-        let tasks = self.scope_node.node.tasks().take_while(|_| any_left());
-        self.scope_node.core.with_tree(|tree| tasks.for_each(|task| self.cancel_alone(tree, task)));
+        let any_left = || self.len() > self.cancelled_alone.get() && !self.node().is_cancelled();
+        let tasks = self.node().tasks().take_while(|_| any_left());
+        self.core().with_tree(|tree| tasks.for_each(|task| self.cancel_alone(tree, task)));
     }
 
     fn cancel_alone(&self, tree: &Tree, task: NodePtr) {
@@ -221,7 +219,7 @@ impl ScopeState {
 
     /// Takes every child off the schedule and cancels it, for a scope that is being dropped.
     pub(super) fn abandon(&self) {
-        self.scope_node.node.unschedule_tasks();
-        self.scope_node.core.with_tree(|tree| tree.abandon(self.scope_node.node));
+        self.node().unschedule_tasks();
+        self.core().with_tree(|tree| tree.abandon(self.node()));
     }
 }

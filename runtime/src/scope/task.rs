@@ -45,7 +45,7 @@ impl<'s, T> Task<'s, T> {
     /// Waits for a child that is running. Only a cancellation ends this.
     #[inline]
     fn poll_running(&mut self, cx: &Context<'_>) -> Poll<Cancelled> {
-        let core = &self.output.state().scope_node.core;
+        let core = self.output.state().core();
         if self.wait.is_none() {
             core.assert_current();
             if let Err(refused) = ready!(core.admit(cx)) {
@@ -81,7 +81,7 @@ impl<T> Future for Task<'_, T> {
         if !this.is_finished() {
             return this.poll_running(cx).map(Err);
         }
-        let core = &this.output.state().scope_node.core;
+        let core = this.output.state().core();
         if this.output.header().was_refused.get() {
             // A refusal like any other, or a loop that spawns again would never yield (G8).
             core.assert_current();

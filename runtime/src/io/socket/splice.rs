@@ -166,7 +166,7 @@ impl SharedPipe {
             known.set(Rc::downgrade(&shared_pipe));
             shared_pipe
         });
-        // While the thread's locals are being destroyed, a stream may have a shelf to itself.
+        // While the thread's locals are being destroyed, a stream may have a pipe to itself.
         shared.unwrap_or_default()
     }
 }
