@@ -97,7 +97,6 @@ fn sleep_to(
 /// Fails if a wait inside was cut short, whatever `future` returned. An operation that completed
 /// in a race with the deadline is not cut short: its result is returned. So is the error of
 /// `future` if a scope or a shield inside it failed after the cancellation.
-#[inline]
 pub fn timeout<T, E: From<Cancelled>>(
     budget: Duration,
     future: impl Future<Output = Result<T, E>>,
@@ -111,7 +110,6 @@ pub fn timeout<T, E: From<Cancelled>>(
 /// As for `timeout`, but an output that was cut short is always dropped, and the failures of scopes
 /// and shields in it are [reported](crate::Report). A future from elsewhere, which cannot be told, is
 /// dropped too.
-#[inline]
 pub fn within<F: IntoFuture>(
     budget: Duration,
     future: F,

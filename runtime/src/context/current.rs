@@ -26,7 +26,6 @@ impl Core {
         work()
     }
 
-    #[inline]
     pub(super) fn with_current<T>(work: impl FnOnce(Option<&Rc<Core>>) -> T) -> T {
         let current = CURRENT.get();
         // SAFETY: `enter` took it from an `Rc`, which it holds until it has cleared this. That call

@@ -2,7 +2,7 @@
 
 use super::Core;
 use crate::error::ReportKind;
-use crate::tree::{DropDecision, NodePtr};
+use crate::tree::{DropDecision, NodePtr, Waiting};
 use crate::util::OnDrop;
 use std::cell::Cell;
 
@@ -98,15 +98,34 @@ impl Core {
         Polling { core: self, outer: self.frame.node.replace(node), saved }
     }
 
-    /// Runs `poll` as `node`, on the budget of the task that is being polled.
+    /// For a pass, whose polls share one saving of the outer poll: returns what goes back to that.
     #[inline]
+    pub(crate) fn save_poll(&self) -> impl Fn() + Copy {
+        let (frame, node, budget) = (&self.frame, self.node(), self.frame.budget.get());
+        move || (frame.node.set(node), frame.budget.set(budget)).0
+    }
+
+    /// Begins a poll as `task` and saves nothing, unless that needs [`begin_poll`](Self::begin_poll):
+    /// the task may have to be dropped, or a stall detector looks on.
+    #[inline]
+    pub(crate) fn switch_to(&self, task: NodePtr) -> bool {
+        let is_plain = !task.is_cancelled() && self.tracker.get().is_none();
+        if is_plain {
+            self.polls_left.update(|left| left - 1);
+            self.frame.node.set(task);
+            self.frame.budget.set(PollBudget::FRESH);
+            task.wait_for(Waiting::Other);
+        }
+        is_plain
+    }
+
+    /// Runs `poll` as `node`, on the budget of the task that is being polled.
     pub(crate) fn poll_as<T>(&self, node: NodePtr, poll: impl FnOnce() -> T) -> T {
         let _polling = self.begin_poll(node, false);
         poll()
     }
 
     /// Runs `poll` as `node`, on a budget of its own.
-    #[inline]
     pub(crate) fn poll_task<T>(&self, node: NodePtr, poll: impl FnOnce() -> T) -> T {
         let _polling = self.begin_poll(node, true);
         poll()

@@ -127,7 +127,6 @@ impl InboxReceiver {
     }
 
     /// Says that the core is awake, and hands over its mail.
-    #[inline]
     pub(crate) fn collect(&self, mut deliver: impl FnMut(Message)) {
         let state = &self.inbox.state;
         if state.load(Ordering::Relaxed) == AWAKE || state.swap(AWAKE, Ordering::AcqRel) != HAS_MAIL

@@ -75,7 +75,6 @@ impl Core {
     }
 
     /// Works on the tree, and afterwards runs the user code that the work called for.
-    #[inline]
     pub(crate) fn with_tree<T>(&self, work: impl FnOnce(&Tree) -> T) -> T {
         let result = work(&self.tree);
         self.flush();

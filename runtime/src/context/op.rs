@@ -21,7 +21,6 @@ pub(crate) struct Op {
 impl Op {
     /// Starts an operation. The caller has been admitted, so its node is not cancelled. `request` is
     /// called when its place is ready, which saves moving it.
-    #[inline]
     pub(crate) fn start(
         core: &Rc<Core>,
         notify: Notify,

@@ -43,7 +43,6 @@ impl Span {
         Span(tracing::Span::current())
     }
 
-    #[inline]
     pub(crate) fn in_scope<T>(&self, work: impl FnOnce() -> T) -> T {
         self.0.in_scope(work)
     }
@@ -65,7 +64,6 @@ impl Span {
         Span()
     }
 
-    #[inline]
     pub(crate) fn in_scope<T>(&self, work: impl FnOnce() -> T) -> T {
         work()
     }

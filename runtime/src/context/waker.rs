@@ -39,7 +39,6 @@ pub(crate) struct OwnWaker(u64);
 
 impl OwnWaker {
     /// Runs `poll` with it. Next to the future, the compiler can see which waker this is.
-    #[inline]
     pub(crate) fn lend<T>(self, poll: impl FnOnce(&mut Context<'_>) -> T) -> T {
         // SAFETY: the data is never dereferenced, and every function of the table is safe to call
         // with any value on any thread.

@@ -14,7 +14,6 @@ impl Tick {
     /// Where all that is more than 584 years away ends up.
     pub(crate) const NEVER: Tick = Tick(u64::MAX);
 
-    #[inline]
     pub(crate) fn after(self, duration: impl Into<Nanos>) -> Tick {
         Tick(self.0.saturating_add(duration.into().0))
     }

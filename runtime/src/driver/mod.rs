@@ -264,7 +264,6 @@ impl Dispatcher {
 
     /// Queues a request for the next turn, and returns its id and name. `tag` comes back in its
     /// completions.
-    #[inline]
     pub(crate) fn submit(
         &mut self,
         tag: u32,

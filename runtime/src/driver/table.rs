@@ -78,7 +78,6 @@ impl Table {
         self.entries.len() - self.vacant.len()
     }
 
-    #[inline]
     pub(super) fn insert(
         &mut self,
         tag: u32,

@@ -17,7 +17,6 @@ struct Caught {
 
 impl Panic {
     /// Runs user code, catching its panic.
-    #[inline]
     pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
         panic::catch_unwind(panic::AssertUnwindSafe(code)).map_err(Panic::new)
     }

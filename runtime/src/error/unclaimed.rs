@@ -47,7 +47,6 @@ impl Drop for InMode {
 }
 
 /// Drops a value that no caller will receive, and reports the failures in it.
-#[inline]
 pub(crate) fn discard<T>(value: T) {
     if mem::needs_drop::<T>() {
         let _discarding = discarding();
@@ -70,14 +69,12 @@ pub(crate) fn is_discarding() -> bool {
 pub(crate) struct Unclaimed<T>(pub(crate) Option<T>);
 
 impl<T> Default for Unclaimed<T> {
-    #[inline]
     fn default() -> Unclaimed<T> {
         Unclaimed(None)
     }
 }
 
 impl<T> Drop for Unclaimed<T> {
-    #[inline]
     fn drop(&mut self) {
         if mem::needs_drop::<T>() && self.0.is_some() {
             discard(self.0.take());

@@ -31,14 +31,12 @@ impl Recycler {
     }
 
     /// The stack whose allocations have the layout of a `T`.
-    #[inline]
     fn stack<T>(&self) -> Option<&Stack> {
         const { assert!(size_of::<T>() >= size_of::<Spare>()) };
         self.0.get(size_of::<T>() / ALIGN).filter(|_| align_of::<T>() == ALIGN)
     }
 
     /// Room for a `T`.
-    #[inline]
     pub(crate) fn take<T>(&self) -> NonNull<T> {
         if let Some(stack) = self.stack::<T>()
             && let Some(top) = stack.get()
@@ -56,7 +54,6 @@ impl Recycler {
     ///
     /// # Safety
     /// It must have come from [`take`](Self::take) for the same type, and must not be used again.
-    #[inline]
     pub(crate) unsafe fn give<T>(&self, room: NonNull<T>) {
         if let Some(stack) = self.stack::<T>() {
             let below = stack.get();

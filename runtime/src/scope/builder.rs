@@ -131,7 +131,6 @@ impl ScopeBuilder {
     ///
     /// # Panics
     /// A panic in the body or in a child resumes here, after the rest has been joined.
-    #[inline]
     pub fn fail_fast<'env, T, E: 'env>(
         self,
         body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'env, E>) -> Result<T, E>,
@@ -154,7 +153,6 @@ impl ScopeBuilder {
     ///
     /// # Panics
     /// A panic that is escalated resumes here, after the rest has been joined.
-    #[inline]
     #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
     pub fn supervise<'env, T, E: 'env>(
         self,
@@ -202,7 +200,7 @@ impl ScopeBuilder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(&self, cx: &Context<'_>) -> Poll<Result<ScopeNode, Cancelled>> {
         let (core, rare) = (Core::current(), self.rare.as_deref());
         ready!(core.admit(cx))?;

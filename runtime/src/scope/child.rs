@@ -141,14 +141,12 @@ impl Drop for Hold<'_> {
 }
 
 /// Makes `future` a child that has not started.
-#[inline]
 pub(super) fn spawn<'s, T: 's, E>(
     state: &'s ScopeState,
     future: impl Future<Output = Result<T, E>> + 's,
     on_unclaimed: impl Fn(T, &Header) + 's,
     is_background: bool,
 ) -> (Child<'s, E>, OutputHandle<'s, T>) {
-    #[inline]
     fn calls<T, E, F, U>(_: NonNull<Whole<T, F, U>>) -> &'static Calls
     where
         F: Future<Output = Result<T, E>>,
@@ -178,13 +176,11 @@ pub(super) fn spawn<'s, T: 's, E>(
 pub(super) struct Child<'s, E>(Hold<'s>, PhantomData<fn(E) -> E>);
 
 impl<'s, E> Child<'s, E> {
-    #[inline]
     pub(super) fn header(&self) -> &Header {
         self.0.header()
     }
 
     /// Leaves the hold in a new task's node.
-    #[inline]
     pub(super) fn put_in_node(self, task: NodePtr) {
         self.header().node.set(Some(task));
         task.set_child(ManuallyDrop::new(self).0.header.as_ptr().cast());
@@ -195,7 +191,6 @@ impl<'s, E> Child<'s, E> {
     /// # Safety
     /// `task` must be a task of `state`'s scope, whose error type is `E`. The caller must be that
     /// scope's `Runner`, and must have no other [`ChildInNode`] of this task.
-    #[inline]
     pub(super) unsafe fn of(task: NodePtr, state: &'s ScopeState) -> ChildInNode<'s, E> {
         debug_assert_eq!(task.parent(), Some(state.node()));
         let header = NonNull::new(task.child().cast()).expect("a task has a child");
@@ -217,7 +212,6 @@ pub(super) struct ChildInNode<'s, E> {
 
 impl<'s, E> ChildInNode<'s, E> {
     /// Polls the future, and drops it if it ends. Its value is kept for the task.
-    #[inline]
     pub(super) fn poll(&mut self, waker: OwnWaker, error: &mut Option<E>) -> Poll<()> {
         let hold = &self.child.0;
         // SAFETY: these are its own calls, which take this `E`, and this is the scope's hold.
@@ -226,7 +220,6 @@ impl<'s, E> ChildInNode<'s, E> {
 
     /// Has the processor fetch the sibling that runs next, while this one runs. Among many large
     /// futures, a poll mostly waits for memory. Siblings tend to be alike, so this one's size is used.
-    #[inline]
     pub(super) fn prefetch(&self, next: Option<NodePtr>) {
         if let Some(next) = next
             && let size @ LARGE.. = self.child.header().calls.size
@@ -240,7 +233,6 @@ impl<'s, E> ChildInNode<'s, E> {
         self.child.give_up(instead);
     }
 
-    #[inline]
     pub(super) fn take(self) -> Child<'s, E> {
         self.task.set_child(ptr::null_mut());
         ManuallyDrop::into_inner(self.child)
@@ -251,17 +243,14 @@ impl<'s, E> ChildInNode<'s, E> {
 pub(super) struct OutputHandle<'s, T>(Hold<'s>, PhantomData<fn(T) -> T>);
 
 impl<'s, T> OutputHandle<'s, T> {
-    #[inline]
     pub(super) fn header(&self) -> &Header {
         self.0.header()
     }
 
-    #[inline]
     pub(super) fn state(&self) -> &'s ScopeState {
         self.0.state
     }
 
-    #[inline]
     pub(super) fn take_outcome(&self) -> Option<Result<T, Cancelled>> {
         // SAFETY: a `Whole` of this `T` begins with one (rule 1).
         unsafe { self.0.header.cast::<WithOutcome<T>>().as_ref() }.outcome.take()

@@ -57,7 +57,6 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     /// Children run only while the scope's own future is polled. Under a
     /// [`limit`](ScopeBuilder::limit), further children queue unpolled. Once the scope is cancelled
     /// or joining, `child` is dropped unpolled and the task yields [`Cancelled`].
-    #[inline]
     pub fn spawn<T: 's>(
         &'s self,
         name: &'static str,
@@ -96,7 +95,6 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         self.start(name, child, |value, _| discard(value), true)
     }
 
-    #[inline]
     fn start<T: 's>(
         &'s self,
         name: &'static str,
@@ -131,7 +129,6 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     }
 
     /// The scope's buffer pool. It closes after all else in the scope has ended.
-    #[inline]
     #[must_use]
     pub fn pool(&'s self) -> Pool<'s> {
         let account =

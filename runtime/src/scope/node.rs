@@ -16,7 +16,7 @@ pub(super) struct ScopeNode {
 
 impl ScopeNode {
     /// Opens one under the node being polled.
-    #[inline]
+    #[inline(always)]
     pub(super) fn open(
         core: Rc<Core>,
         kind: Kind,

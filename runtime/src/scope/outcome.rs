@@ -16,7 +16,6 @@ impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E,
     }
 
     /// Gives the policy the cleanup inside the scope that could not run. That cancels nothing.
-    #[inline]
     pub(super) fn supervise_skipped(&mut self) {
         if self.node().has_skipped() {
             self.take_skipped();
@@ -51,7 +50,6 @@ impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E,
     }
 
     /// The scope's result (G6, G7).
-    #[inline]
     pub(super) fn conclude(&mut self) -> Result<T, ScopeError<E>> {
         self.supervise_skipped();
         self.scope.state.scope_node.finish();

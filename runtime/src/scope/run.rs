@@ -7,6 +7,7 @@ use crate::context::span::Span;
 use crate::context::{Core, OwnWaker};
 use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason, Unclaimed, discarding};
 use crate::tree::{NodePtr, Waiting, Work};
+use crate::util::OnDrop;
 use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -33,7 +34,6 @@ pub(super) struct Runner<'s, 'env, T, E, P> {
 
 impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s, 'env, T, E, P> {
     /// The only runner of `scope`.
-    #[inline]
     pub(super) fn new(scope: &'s Scope<'s, 'env, E>, policy: P) -> Self {
         Runner {
             scope,
@@ -45,7 +45,6 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     }
 
     /// Runs each ready child once, and the body if it is ready, until all have ended.
-    #[inline]
     pub(super) fn poll<B>(
         &mut self,
         mut body: Pin<&mut Option<B>>,
@@ -86,7 +85,6 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         Poll::Pending
     }
 
-    #[inline]
     fn poll_body<B: Future<Output = Option<Result<T, E>>>>(
         &mut self,
         mut body: Pin<&mut Option<B>>,
@@ -138,22 +136,32 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     fn pass(&mut self, first: NodePtr) {
         let (core, state) = (self.core(), self.state());
         let (mut next, mut error) = (Some(first), None);
+        // It must be called before any code runs but the next task's.
+        let restore = core.save_poll();
+        let _at_the_end = OnDrop(restore);
         while let Some(task) = next {
             next = task.begin_task();
             // SAFETY: a scope's ready list holds only its own live tasks (the tree's rules 1 and 2).
             // No other pass is under way, since this one has the runner `&mut`.
             let mut child = unsafe { Child::of(task, state) };
             child.prefetch(next);
-            let polled = match task.work() {
-                Work::Queued => {
-                    task.check().map_or(Poll::Ready(Ending::ForceDrop), |()| Poll::Pending)
-                }
-                _ => poll_node(core, task, |waker| child.poll(waker, &mut error)),
+            let polled = if task.work() == Work::Queued {
+                task.check().map_or(Poll::Ready(Ending::ForceDrop), |()| Poll::Pending)
+            } else if core.switch_to(task) {
+                let polled = Panic::catch(|| child.poll(core.waker(task), &mut error));
+                polled.map_or_else(
+                    |it| Ending::Panicked(it).into(),
+                    |it| it.map(|()| Ending::Returned),
+                )
+            } else {
+                restore();
+                poll_child_in_full(core, task, &mut child, &mut error)
             };
             let Poll::Ready(ending) = polled else {
                 core.tree.park_task(task);
                 continue;
             };
+            restore();
             match ending {
                 Ending::Returned if error.is_none() => self.end_child(task, child),
                 ending => self.end_failed_child(task, child, error.take(), ending),
@@ -161,7 +169,6 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         }
     }
 
-    #[inline]
     fn end_child(&mut self, task: NodePtr, child: ChildInNode<'s, E>) {
         let (name, child) = (task.name(), child.take());
         self.state().remove_child(task, &child);
@@ -194,7 +201,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     }
 
     /// Drops a child that has been removed, and with it its value if its task is gone.
-    #[inline]
+    #[inline(always)]
     fn drop_child(&mut self, name: &'static str, child: Child<'s, E>) {
         let dropped = Panic::catch(|| {
             child.header().span.set(Span::none());
@@ -213,17 +220,14 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
 }
 
 impl<'s, T, E, P> Runner<'s, '_, T, E, P> {
-    #[inline]
     pub(super) fn state(&self) -> &'s ScopeState {
         &self.scope.state
     }
 
-    #[inline]
     pub(super) fn core(&self) -> &'s Core {
         self.scope.state.core()
     }
 
-    #[inline]
     pub(super) fn node(&self) -> NodePtr {
         self.scope.state.node()
     }
@@ -235,8 +239,17 @@ impl Ending {
     }
 }
 
+#[cold]
+fn poll_child_in_full<E>(
+    core: &Core,
+    task: NodePtr,
+    child: &mut ChildInNode<'_, E>,
+    error: &mut Option<E>,
+) -> Poll<Ending> {
+    poll_node(core, task, |waker| child.poll(waker, error))
+}
+
 /// Polls a task or a body under its own node and waker.
-#[inline]
 fn poll_node(core: &Core, node: NodePtr, poll: impl FnOnce(OwnWaker) -> Poll<()>) -> Poll<Ending> {
     let (waker, was_cancelled) = (core.waker(node), node.is_cancelled());
     node.wait_for(Waiting::Other);

@@ -209,7 +209,6 @@ impl Spawner {
     }
 
     /// Runs `poll` as part of the scope, unless that has ended.
-    #[inline]
     pub(crate) fn enter<T>(&self, poll: impl FnOnce() -> T) -> Result<T, Cancelled> {
         let spawner_node = self.0.spawner_node()?;
         self.0.core.assert_current();

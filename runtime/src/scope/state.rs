@@ -96,7 +96,7 @@ impl ScopeState {
     }
 
     /// Gives a new child its node, and schedules it unless it has to queue. The scope must be open.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_child<E>(&self, name: &'static str, child: Child<'_, E>) -> NodePtr {
         let is_background = child.header().is_background;
         let has_room = is_background || self.required.get() < self.limit;
@@ -136,7 +136,7 @@ impl ScopeState {
     }
 
     /// Removes the node of a child that has ended, and wakes whoever awaits it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove_child<E>(&self, task: NodePtr, child: &Child<'_, E>) {
         let header = child.header();
         let was_queued = task.work() == Work::Queued;

@@ -22,7 +22,6 @@ pub struct Task<'s, T> {
 }
 
 impl<'s, T> Task<'s, T> {
-    #[inline]
     pub(super) fn new(output: OutputHandle<'s, T>) -> Task<'s, T> {
         Task { output, wait: None }
     }
@@ -37,13 +36,12 @@ impl<'s, T> Task<'s, T> {
 
     /// Whether the child has ended, so that awaiting it would not wait.
     #[must_use]
-    #[inline]
     pub fn is_finished(&self) -> bool {
         self.output.header().node.get().is_none()
     }
 
     /// Waits for a child that is running. Only a cancellation ends this.
-    #[inline]
+    #[inline(always)]
     fn poll_running(&mut self, cx: &Context<'_>) -> Poll<Cancelled> {
         let core = self.output.state().core();
         if self.wait.is_none() {
@@ -75,7 +73,7 @@ impl<'s, T> Task<'s, T> {
 impl<T> Future for Task<'_, T> {
     type Output = Result<T, Cancelled>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         if !this.is_finished() {

@@ -12,12 +12,10 @@ use std::{mem, thread};
 
 impl<T, E, P> Runner<'_, '_, T, E, P> {
     /// Whether anything is left to see to, once the body and the children have ended.
-    #[inline]
     pub(super) fn needs_teardown(&self) -> bool {
         self.node().has_children() || self.has_cleanup() || self.scope.spawner_slot.has_spawner()
     }
 
-    #[inline]
     pub(super) fn has_cleanup(&self) -> bool {
         self.scope.cleanup.borrow().is_some()
     }
@@ -110,7 +108,6 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
 }
 
 impl<T, E, P> Drop for Runner<'_, '_, T, E, P> {
-    #[inline]
     fn drop(&mut self) {
         if !self.scope.state.scope_node.is_finished() {
             self.tear_down();

@@ -66,7 +66,6 @@ pin_project! {
 }
 
 impl<F: Future> TimeoutFuture<F> {
-    #[inline]
     pub(crate) fn new(
         name: &'static str,
         limit: TimeoutKind,
@@ -83,7 +82,6 @@ impl<F: Future> TimeoutFuture<F> {
 impl<F: Future> Future for TimeoutFuture<F> {
     type Output = Result<F::Output, Cancelled>;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.poll_with(cx, |_, node| {
             if node.has_inner_failure() && size_of::<F::Output>() > 0 {
@@ -106,7 +104,6 @@ pin_project! {
 impl<T, E: From<Cancelled>, F: Future<Output = Result<T, E>>> Future for Flatten<F> {
     type Output = Result<T, E>;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T, E>> {
         let content = |output: &F::Output, node: NodePtr| match output {
             Err(_) if node.has_inner_failure() => Content::Failure,
@@ -118,7 +115,6 @@ impl<T, E: From<Cancelled>, F: Future<Output = Result<T, E>>> Future for Flatten
 
 impl<F: Future> TimeoutFuture<F> {
     /// For a future that returns a `Result`: makes a cancellation one of its errors.
-    #[inline]
     pub(crate) fn flatten(self) -> Flatten<F> {
         Flatten { timeout: self }
     }
@@ -157,7 +153,6 @@ impl<F: Future> TimeoutFuture<F> {
     }
 
     /// Polls it. `content` is asked about the output of a future that was cancelled.
-    #[inline]
     pub(super) fn poll_with(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -208,7 +203,7 @@ impl<F: Future> TimeoutFuture<F> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn open(
     name: &'static str,
     limit: TimeoutKind,

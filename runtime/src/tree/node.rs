@@ -185,7 +185,6 @@ impl Node {
     }
 
     /// Works on its [`Extra`], if it has one.
-    #[inline]
     pub(super) fn extra<T>(&self, work: impl FnOnce(&mut Extra) -> T) -> Option<T> {
         look(&self.extra, |extra| work(extra))
     }
@@ -256,7 +255,6 @@ impl NodePtr {
 }
 
 /// Looks into a cell whose content is not `Copy`.
-#[inline]
 fn look<C, T>(cell: &Cell<Option<C>>, work: impl FnOnce(&mut C) -> T) -> Option<T> {
     let mut content = cell.take();
     let seen = content.as_mut().map(work);

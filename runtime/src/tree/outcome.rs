@@ -256,7 +256,6 @@ impl NodePtr {
         self.extra_polls.update(|extra_polls| extra_polls.saturating_add(1));
     }
 
-    #[inline]
     fn end_state<T>(self, work: impl FnOnce(&mut EndState) -> T) -> Option<T> {
         self.extra(|extra| extra.end_state.as_deref_mut().map(work))?
     }

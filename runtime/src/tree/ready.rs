@@ -136,7 +136,7 @@ impl Tree {
     }
 
     /// A scope is pending. If anything in it is ready, it is woken at once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn park_scope(&self, scope: NodePtr, notify: Notify) {
         if scope.waiting() != Waiting::Woken && scope.ready.get().is_none() {
             scope.run.set(Run::Idle);

@@ -135,7 +135,6 @@ impl Node {
 impl Tree {
     /// Adds an operation that a future waits for. `submit` is given the node's slot, and returns the
     /// request's id and name.
-    #[inline]
     pub(crate) fn insert_op(
         &self,
         parent: NodePtr,

@@ -41,7 +41,6 @@ unsafe impl<T> Sync for Local<T> {}
 const PRESENT: &str = "the value stays until its wrapper goes";
 
 /// A number for the calling thread. Unlike `thread::current`, it costs one load.
-#[inline]
 fn this_thread() -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
     thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
@@ -71,7 +70,6 @@ impl<T> Local<T> {
         *Pin::into_inner(local.value.take().expect(PRESENT))
     }
 
-    #[inline]
     #[track_caller]
     fn assert_home(&self) {
         assert!(
@@ -84,7 +82,6 @@ impl<T> Local<T> {
 impl<T> Deref for Local<T> {
     type Target = T;
 
-    #[inline]
     #[track_caller]
     fn deref(&self) -> &T {
         self.assert_home();
@@ -93,7 +90,6 @@ impl<T> Deref for Local<T> {
 }
 
 impl<T: Unpin> DerefMut for Local<T> {
-    #[inline]
     #[track_caller]
     fn deref_mut(&mut self) -> &mut T {
         self.assert_home();
@@ -104,7 +100,6 @@ impl<T: Unpin> DerefMut for Local<T> {
 impl<F: Future> Future for Local<F> {
     type Output = F::Output;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         self.assert_home();
         self.get_mut().value.as_mut().expect(PRESENT).as_mut().poll(cx)

@@ -81,7 +81,6 @@ pub(super) fn attempt(request: &mut Request, readiness: &Readiness, arena: &Rc<A
 }
 
 /// Makes `call` unless it is known to block. `EAGAIN` from it means waiting for `direction`.
-#[inline]
 fn when_ready(
     readiness: &Readiness,
     handle: &SharedFd,

@@ -68,7 +68,6 @@ impl Readiness {
         watch.as_ref().filter(ours).map(|watch| watch.source)
     }
 
-    #[inline]
     fn side<T>(&self, place: Place, work: impl FnOnce(&mut Side) -> T) -> T {
         let mut sources = self.registry.sources.borrow_mut();
         work(&mut sources[place.source as usize].sides[place.direction as usize])

@@ -251,7 +251,6 @@ impl Socket {
     /// Once this or its scope has returned, nothing more goes out and [`bytes_sent`](Self::bytes_sent)
     /// is exact. If only a part went out, further sends fail until [`take_unsent`](Self::take_unsent)
     /// is called. What the peer has seen cannot be undone.
-    #[inline]
     pub fn send_all<'s>(&self, buf: impl Into<Buf<'s>>) -> impl Future<Output = io::Result<()>> {
         Sending::new(&self.0, Payload::One(buf.into().chunk), None)
     }

@@ -366,7 +366,6 @@ fn copy(parts: &[IoSlice<'_>], account: &Rc<PoolAccount>) -> Option<(Payload, us
 }
 
 /// Fills one buffer from `part` and then from `parts`. `part` is left empty only if all has been taken.
-#[inline]
 fn fill<'a>(
     part: &mut &'a [u8],
     parts: &mut impl Iterator<Item = &'a [u8]>,

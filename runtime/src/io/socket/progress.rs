@@ -129,7 +129,6 @@ pin_project! {
 impl<F: Future, C: FnMut() -> u64> Future for Watched<F, C> {
     type Output = F::Output;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let polled = this.future.poll(cx);
@@ -155,7 +154,6 @@ impl StallTimer {
 
     /// Cancels `target` for a deadline once `count` has stalled. The timer is no work of the caller's,
     /// so a cancellation that ends it has cut nothing short (G4).
-    #[inline]
     pub(super) fn cancel_when_stalled(
         &mut self,
         cx: &Context<'_>,
@@ -170,7 +168,6 @@ impl StallTimer {
         }
     }
 
-    #[inline]
     fn poll(
         &mut self,
         cx: &Context<'_>,

@@ -76,18 +76,15 @@ pub(super) struct Receive<'a, I> {
 }
 
 impl<'a, I: RecvKind> Receive<'a, I> {
-    #[inline]
     pub(super) fn new(socket: &'a Rc<Shared>, kind: I) -> Self {
         Receive { socket, kind, waiting: Waiting::No }
     }
 
-    #[inline]
     fn is_ready(&self) -> bool {
         self.kind.is_ready(&self.socket.inbound.queue.borrow())
     }
 
     /// Sees the present wait out.
-    #[inline]
     fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
         let is_ready = self.is_ready();
         match &mut self.waiting {
@@ -109,7 +106,6 @@ impl<'a, I: RecvKind> Receive<'a, I> {
     }
 
     /// Begins the next wait: for the pool if that is full, else for the kernel.
-    #[inline]
     fn begin_wait(&mut self, cx: &Context<'_>) {
         self.waiting = match self.kind.pool().filter(|pool| !pool.account.has_room(1)) {
             Some(full) => Waiting::for_room(self.socket, full.account.clone()),
@@ -121,7 +117,6 @@ impl<'a, I: RecvKind> Receive<'a, I> {
     }
 
     /// Waits until the queue is ready and the pool has room.
-    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
         loop {
             ready!(self.poll_wait(cx))?;
@@ -161,7 +156,6 @@ impl Shared {
 
     /// Takes hold of the inbound operation, which `request` makes if there is none. Fails with one
     /// that another call holds, or that is stopping.
-    #[inline]
     pub(super) fn hold_inbound(
         self: &Rc<Self>,
         cx: &Context<'_>,
@@ -198,7 +192,6 @@ pub(super) async fn next_event(socket: &Shared, op: NodePtr) -> Result<(), Cance
 impl<I: RecvKind> Future for Receive<'_, I> {
     type Output = io::Result<I::Output>;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         let ready = ready!(this.poll_ready(cx));
@@ -213,7 +206,6 @@ impl<I: RecvKind> Future for Receive<'_, I> {
 }
 
 impl<I> Drop for Receive<'_, I> {
-    #[inline]
     fn drop(&mut self) {
         // Even one that was never polled: a timeout in a cancelled scope refuses before that.
         if !matches!(self.waiting, Waiting::Answered) {

@@ -16,7 +16,6 @@ use std::{io, mem};
 impl Shared {
     /// Starts a send whose turn it is. The caller has been admitted. What `is_owed` is kept as unsent
     /// even if none of it goes out.
-    #[inline]
     pub(super) fn start_send(
         self: &Rc<Self>,
         notify: Notify,
