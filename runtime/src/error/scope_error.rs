@@ -123,6 +123,12 @@ impl<E> ScopeError<E> {
         first.map_or_else(E::from, |first| first.expect("it was just seen").into_error())
     }
 
+    /// For a caller that has nobody to pass this on to: [reports](crate::Report) each failure that
+    /// nobody has looked at.
+    pub fn report(self) {
+        discard(self);
+    }
+
     /// The kind of its first cause, as metrics spell it.
     pub(crate) fn label(&self) -> &'static str {
         match self.first_cause() {

@@ -193,6 +193,12 @@ fn into_cause_and_into_failures_report_what_they_leave_unless_it_was_looked_at()
         both.await.unwrap_err()
     };
     is_reported(async || failed().await.into_cause().to_string());
+    is_reported(async || {
+        let error = failed().await;
+        let first = error.failures()[0].to_string();
+        error.report();
+        first
+    });
     is_reported(async || failed().await.into_failures()[0].to_string());
     is_returned(async || {
         let error = failed().await;
