@@ -55,3 +55,17 @@ fn the_check_sees_every_way_to_name_a_module() {
     let code = "use crate::io::X;\nsuper::super::fs::y();\nsuper::sibling();\n/// crate::doc\ncrate::{a, b}";
     assert_eq!(used_from_root(code, 2), ["io", "fs", ""]);
 }
+
+#[test]
+fn the_files_that_a_contributor_is_sent_to_exist() {
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let bases = ["", "runtime/src", "runtime/src/io/socket"].map(|base| repository.join(base));
+    for page in ["docs/architecture.md", "CONTRIBUTING.md"] {
+        let text = fs::read_to_string(repository.join(page)).unwrap();
+        let quoted = text.split('`').skip(1).step_by(2).filter(|it| !it.contains(' '));
+        let paths = Vec::from_iter(quoted.filter(|it| it.ends_with(".rs") || it.ends_with('/')));
+        let is_missing = |path: &&&str| !bases.iter().any(|base| base.join(path).exists());
+        assert!(paths.len() > 3, "{page}");
+        assert_eq!(Vec::from_iter(paths.iter().filter(is_missing)), [&""; 0], "in {page}");
+    }
+}

@@ -106,10 +106,11 @@ impl Core {
     }
 
     /// Begins a poll as `task` and saves nothing, unless that needs [`begin_poll`](Self::begin_poll):
-    /// the task may have to be dropped, or a stall detector looks on.
+    /// the task may have to be dropped, a stall detector looks on, or tokio is hosted.
     #[inline]
     pub(crate) fn switch_to(&self, task: NodePtr) -> bool {
-        let is_plain = !task.is_cancelled() && self.tracker.get().is_none();
+        let is_plain =
+            !task.is_cancelled() && self.tracker.get().is_none() && !self.guest.shares_budget();
         if is_plain {
             self.polls_left.update(|left| left - 1);
             self.frame.node.set(task);

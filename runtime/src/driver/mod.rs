@@ -11,7 +11,7 @@
 //! 2. A request stays in the table, untouched, from [`Backend::start`] until the backend reports
 //!    its final completion. If that cannot be awaited, the table and the backend are leaked.
 //! 3. A request holds its descriptor open, so a number is never reused under an operation. The
-//!    kernel holds nothing for one that [waits in epoll](Request::waits_in_epoll), which looks the
+//!    kernel holds nothing for one that [waits in epoll](Request::ring_route), which looks the
 //!    number up at each attempt, so its descriptor may be [released](SharedFd::release) under it.
 //! 4. No request is dropped inside the driver, because dropping one can run user code. It leaves
 //!    in a [`Completion`].

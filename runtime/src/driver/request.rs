@@ -42,19 +42,27 @@ pub(crate) enum Request {
 // Each idle connection has one in the table, so what is rare or large is boxed.
 const _: () = assert!(size_of::<Request>() <= 48);
 
+/// How the io_uring backend runs a request.
+pub(super) enum RingRoute {
+    Plain,
+    /// With a no-op linked to it, which ends when a worker thread has let go of the file.
+    Linked,
+    /// It waits in epoll. A ring holds its requests' files open, past a `close` and for some
+    /// milliseconds past the death of the process. That would keep a port bound, or a pipe open.
+    Epoll,
+}
+
 impl Request {
-    /// Whether it waits in epoll even on io_uring. A ring holds its requests' files open, past a
-    /// `close` and for some milliseconds past the death of the process. That would keep a port
-    /// bound, or a pipe open, when its owner is gone.
     #[inline]
-    pub(super) fn waits_in_epoll(&self) -> bool {
+    pub(super) fn ring_route(&self) -> RingRoute {
         match self {
-            Request::Accept { .. } => true,
-            Request::Ready { handle, .. } => handle.is_only_polled,
+            Request::Accept { .. } => RingRoute::Epoll,
+            Request::Ready { handle, .. } if handle.is_only_polled => RingRoute::Epoll,
+            Request::File(_) => RingRoute::Linked,
             Request::Connect { .. }
             | Request::Recv { .. }
             | Request::Send { .. }
-            | Request::File(_) => false,
+            | Request::Ready { .. } => RingRoute::Plain,
         }
     }
 

@@ -119,7 +119,7 @@ impl SharedFd {
     ///
     /// # Safety
     /// Nothing from [`fd`](Self::fd) may still be in use, and every request that has the handle
-    /// must be one that [waits in epoll](super::Request::waits_in_epoll).
+    /// must be one that [waits in epoll](super::Request::ring_route).
     pub(crate) unsafe fn release(&self) -> Option<OwnedFd> {
         self.registration.borrow_mut().iter_mut().for_each(Registration::stop);
         match &self.descriptor {

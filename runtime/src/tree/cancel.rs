@@ -55,7 +55,7 @@ impl Tree {
     fn mark(&self, node: NodePtr, cause: &Rc<Cause>) {
         node.cause.set(Some(cause.clone()));
         node.children().for_each(|child| self.spread(child, cause));
-        // What is busy is woken when it no longer is.
+        // What is busy is woken when it no longer is, unless it waits for something that has no leaf.
         match node.kind() {
             Kind::Op | Kind::Job => self.stop(node),
             _ if node.busy() == 0 || node.waiting() != Waiting::Other => self.wake(node),

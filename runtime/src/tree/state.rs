@@ -92,7 +92,7 @@ pub(crate) enum Work {
 /// What a node's own future has waited for since its last poll.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Waiting {
-    /// Only the nodes beneath it, or futures from elsewhere.
+    /// The usual case: only the nodes beneath it, or futures from elsewhere.
     Other,
     /// A `Task`, which takes no leaf.
     Task,

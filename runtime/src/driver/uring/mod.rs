@@ -1,6 +1,6 @@
 //! The io_uring backend: one deferred ring a core, entered once a turn.
 //!
-//! Requests that [wait in epoll](Request::waits_in_epoll) go to an epoll backend, which the ring polls.
+//! Requests that [wait in epoll](Request::ring_route) go to an epoll backend, which the ring polls.
 
 mod buffers;
 mod entries;
@@ -9,6 +9,7 @@ mod refusal;
 mod setup;
 
 use super::epoll::Epoll;
+use super::request::RingRoute;
 use super::table::Table;
 use super::{Backend, Config, OpId, Request};
 use crate::memory::Arena;
@@ -211,10 +212,11 @@ impl Uring {
 impl Backend for Uring {
     #[inline]
     fn start(&mut self, id: OpId, table: &mut Table) -> bool {
-        let entry = match table.request(id) {
-            request if request.waits_in_epoll() => return self.start_in_epoll(id, table),
-            request @ Request::File(_) => return self.start_on_file(id, request),
-            request => entries::prepare(request, &self.features).user_data(id.to_bits()),
+        let request = table.request(id);
+        let entry = match request.ring_route() {
+            RingRoute::Epoll => return self.start_in_epoll(id, table),
+            RingRoute::Linked => return self.start_on_file(id, request),
+            RingRoute::Plain => entries::prepare(request, &self.features).user_data(id.to_bits()),
         };
         // SAFETY: the entry points only into the request's heap parts and at its descriptor, which
         // the table holds until the final completion (rules 1 to 3).
@@ -222,10 +224,10 @@ impl Backend for Uring {
     }
 
     fn cancel(&mut self, id: OpId, table: &mut Table) -> bool {
-        let target = match table.request(id) {
-            request if request.waits_in_epoll() => return self.epoll.cancel(id, table),
-            Request::File(_) => files::user_data(id),
-            _ => id.to_bits(),
+        let target = match table.request(id).ring_route() {
+            RingRoute::Epoll => return self.epoll.cancel(id, table),
+            RingRoute::Linked => files::user_data(id),
+            RingRoute::Plain => id.to_bits(),
         };
         self.cancels += 1;
         // SAFETY: a cancel points to nothing.

@@ -45,7 +45,7 @@ fn shrinking(largest: Queues) -> impl Iterator<Item = Queues> {
 
 /// The default queues for a runtime whose share of `RLIMIT_MEMLOCK` is `share` bytes. If each took
 /// all that it could get, the last to start would get nothing.
-fn fitting(account: usize, buffers: usize, page: usize) -> Queues {
+fn fitting(share: usize, buffers: usize, page: usize) -> Queues {
     let locked = |queues: Queues| {
         let (submissions, completions) = (queues.submissions as usize, queues.completions as usize);
         // The completions with the ring's header and index, the submissions, and the buffer ring.
@@ -59,7 +59,7 @@ fn fitting(account: usize, buffers: usize, page: usize) -> Queues {
     let sizes = || shrinking(Queues::default());
     let least = sizes().map(locked).min().expect("there is a first size");
     // A quarter is left for the user's other processes, where it can be spared.
-    let budget = least.max(account - account / 4).min(account);
+    let budget = least.max(share - share / 4).min(share);
     // If nothing fits, only a kernel that does not count rings will run them, at any size.
     sizes().find(|&queues| locked(queues) <= budget).unwrap_or_default()
 }

@@ -44,7 +44,7 @@ pub(super) trait RecvKind: Unpin {
     fn take(&self, queue: &mut Queue) -> io::Result<Self::Output>;
 }
 
-enum Waiting<'a> {
+enum Stage<'a> {
     /// Not admitted yet, or between two waits.
     No,
     /// It has returned the socket's own answer.
@@ -54,30 +54,30 @@ enum Waiting<'a> {
     Otherwise(Pin<Box<dyn Future<Output = Result<(), Cancelled>> + 'a>>),
 }
 
-impl<'a> Waiting<'a> {
+impl<'a> Stage<'a> {
     #[cold]
     fn for_room(socket: &Shared, account: Rc<PoolAccount>) -> Self {
         // A receive that stands by would go on reading for a full pool, and outlast this call if
         // it were cancelled. Taking hold of it and letting go stops it, under the caller's node.
         drop(socket.inbound.op.get().and_then(|op| Op::resume(socket.core(), op, Notify::NOBODY)));
-        Waiting::Otherwise(Box::pin(async move { cancellable("pool", account.room(1)).await }))
+        Stage::Otherwise(Box::pin(async move { cancellable("pool", account.room(1)).await }))
     }
 
     #[cold]
     fn behind(socket: &'a Shared, op: NodePtr) -> Self {
-        Waiting::Otherwise(Box::pin(next_event(socket, op)))
+        Stage::Otherwise(Box::pin(next_event(socket, op)))
     }
 }
 
 pub(super) struct Receive<'a, I> {
     socket: &'a Rc<Shared>,
     kind: I,
-    waiting: Waiting<'a>,
+    stage: Stage<'a>,
 }
 
 impl<'a, I: RecvKind> Receive<'a, I> {
     pub(super) fn new(socket: &'a Rc<Shared>, kind: I) -> Self {
-        Receive { socket, kind, waiting: Waiting::No }
+        Receive { socket, kind, stage: Stage::No }
     }
 
     fn is_ready(&self) -> bool {
@@ -87,17 +87,17 @@ impl<'a, I: RecvKind> Receive<'a, I> {
     /// Sees the present wait out.
     fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
         let is_ready = self.is_ready();
-        match &mut self.waiting {
-            Waiting::No | Waiting::Answered => return self.socket.core().admit(cx),
-            Waiting::ForKernel(_) if is_ready => {}
-            Waiting::ForKernel(op) => {
+        match &mut self.stage {
+            Stage::No | Stage::Answered => return self.socket.core().admit(cx),
+            Stage::ForKernel(_) if is_ready => {}
+            Stage::ForKernel(op) => {
                 ready!(op.poll_end(cx));
                 op.check()?;
             }
-            Waiting::Otherwise(wait) => ready!(wait.as_mut().poll(cx))?,
+            Stage::Otherwise(wait) => ready!(wait.as_mut().poll(cx))?,
         }
-        if let (Waiting::ForKernel(op), Some(pool)) =
-            (mem::replace(&mut self.waiting, Waiting::No), self.kind.pool())
+        if let (Stage::ForKernel(op), Some(pool)) =
+            (mem::replace(&mut self.stage, Stage::No), self.kind.pool())
         {
             op.leave_standing(pool.owner);
             self.socket.inbound.others.wake_all();
@@ -107,11 +107,11 @@ impl<'a, I: RecvKind> Receive<'a, I> {
 
     /// Begins the next wait: for the pool if that is full, else for the kernel.
     fn begin_wait(&mut self, cx: &Context<'_>) {
-        self.waiting = match self.kind.pool().filter(|pool| !pool.account.has_room(1)) {
-            Some(full) => Waiting::for_room(self.socket, full.account.clone()),
+        self.stage = match self.kind.pool().filter(|pool| !pool.account.has_room(1)) {
+            Some(full) => Stage::for_room(self.socket, full.account.clone()),
             None => match self.socket.hold_inbound(cx, |socket| self.kind.request(socket)) {
-                Ok(op) => Waiting::ForKernel(op),
-                Err(other) => Waiting::behind(self.socket, other),
+                Ok(op) => Stage::ForKernel(op),
+                Err(other) => Stage::behind(self.socket, other),
             },
         };
     }
@@ -125,7 +125,7 @@ impl<'a, I: RecvKind> Receive<'a, I> {
             }
             self.socket.core().check()?;
             self.begin_wait(cx);
-            if let Waiting::ForKernel(_) = self.waiting {
+            if let Stage::ForKernel(_) = self.stage {
                 return Poll::Pending;
             }
         }
@@ -196,11 +196,11 @@ impl<I: RecvKind> Future for Receive<'_, I> {
         let this = self.get_mut();
         let ready = ready!(this.poll_ready(cx));
         if let Err(cancelled) = ready.and_then(|()| this.socket.core().check_wanted()) {
-            this.waiting = Waiting::No;
+            this.stage = Stage::No;
             this.socket.interrupted.set(true);
             return Poll::Ready(Err(cancelled.into()));
         }
-        this.waiting = Waiting::Answered;
+        this.stage = Stage::Answered;
         Poll::Ready(this.kind.take(&mut this.socket.inbound.queue.borrow_mut()))
     }
 }
@@ -208,7 +208,7 @@ impl<I: RecvKind> Future for Receive<'_, I> {
 impl<I> Drop for Receive<'_, I> {
     fn drop(&mut self) {
         // Even one that was never polled: a timeout in a cancelled scope refuses before that.
-        if !matches!(self.waiting, Waiting::Answered) {
+        if !matches!(self.stage, Stage::Answered) {
             self.socket.interrupted.set(true);
         }
     }

@@ -181,11 +181,20 @@ impl<'s, 'env> Place<'s, 'env> {
 
     async fn own_select(&self, [a, b]: [&'env Steps; 2]) -> Result<(), Stop> {
         let (frames, world) = ([self.contender(), self.contender()], self.world);
+        let is_decided = Cell::new(false);
+        let arm = async |frame, steps| {
+            let result = self.within(frame).run(steps).await;
+            if let (false, Err(error)) = (is_decided.replace(true), &result) {
+                // The winner's output is kept while the loser is joined.
+                world.failures.keep(error);
+            }
+            result
+        };
         let selected = catch(async {
             select! {
-                result = self.within(&frames[0]).run(a) => result,
+                result = arm(&frames[0], a) => result,
                     late result => world.failures.receive(&result),
-                result = self.within(&frames[1]).run(b) => result,
+                result = arm(&frames[1], b) => result,
             }
         });
         let selected = selected.await;
