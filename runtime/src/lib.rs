@@ -82,6 +82,8 @@ pub mod io;
 
 pub mod fs;
 
+pub mod process;
+
 pub mod observe;
 
 mod executor;

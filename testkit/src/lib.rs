@@ -35,6 +35,10 @@ mod failures_page {}
 mod io_page {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/processes.md")]
+mod processes_page {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/cores.md")]
 mod cores_page {}
 
