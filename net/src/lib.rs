@@ -37,6 +37,7 @@ mod udp;
 
 mod unix;
 
+mod bind;
 mod copy;
 
 mod serve;

@@ -52,6 +52,40 @@ macro_rules! stream_calls {
                 self.socket.read_exact(pool, len)
             }
 
+            /// Like [`recv`](Self::recv), but the bytes are still to be read afterwards. Asking again
+            /// gives the same ones, so wait for more with [`peek_exact`](Self::peek_exact).
+            ///
+            /// # Cancellation
+            /// Nothing is consumed.
+            pub async fn peek<'s>(
+                &self,
+                pool: ringfence::buf::Pool<'s>,
+            ) -> std::io::Result<Option<ringfence::buf::Buf<'s>>> {
+                Ok(self.recv(pool).await?.inspect(|buf| self.unread(buf)))
+            }
+
+            /// Like [`read_exact`](Self::read_exact), but the bytes are still to be read afterwards.
+            ///
+            /// ```
+            /// # use ringfence::buf::Pool;
+            #[doc = concat!("async fn is_tls(stream: &ringfence_net::", stringify!($stream), ", pool: Pool<'_>) -> std::io::Result<bool> {")]
+            ///     Ok(*stream.peek_exact(pool, 2).await? == [0x16, 0x03])
+            /// }
+            /// ```
+            ///
+            /// # Errors
+            /// As for `read_exact`.
+            ///
+            /// # Cancellation
+            /// Nothing is consumed.
+            pub async fn peek_exact<'s>(
+                &self,
+                pool: ringfence::buf::Pool<'s>,
+                len: usize,
+            ) -> std::io::Result<ringfence::buf::Buf<'s>> {
+                self.read_exact(pool, len).await.inspect(|buf| self.unread(buf))
+            }
+
             /// Puts a copy of `bytes` in front of what has yet to be read: what a parser did not
             /// need, or the unread bytes from `into_std`.
             pub fn unread(&self, bytes: &[u8]) {
@@ -116,11 +150,7 @@ macro_rules! stream_calls {
             }
         }
 
-        impl AsRef<ringfence::io::Socket> for $stream {
-            fn as_ref(&self) -> &ringfence::io::Socket {
-                &self.socket
-            }
-        }
+        crate::stream::socket_views!($stream);
 
         impl From<$stream> for ringfence::io::Socket {
             fn from(stream: $stream) -> ringfence::io::Socket {
@@ -150,12 +180,31 @@ macro_rules! listener_calls {
             }
         }
 
-        impl AsRef<ringfence::io::Socket> for $listener {
+        crate::stream::socket_views!($listener);
+    };
+}
+
+/// Lends out the field `socket` of a type, and its descriptor.
+macro_rules! socket_views {
+    ($type:ident) => {
+        impl AsRef<ringfence::io::Socket> for $type {
             fn as_ref(&self) -> &ringfence::io::Socket {
                 &self.socket
+            }
+        }
+
+        /// For options. Reading or writing through it would overtake what the runtime holds.
+        ///
+        /// # Panics
+        /// In the simulator, which has no descriptors. [`Socket::fd`](ringfence::io::Socket::fd)
+        /// gives `None` there.
+        impl std::os::fd::AsFd for $type {
+            #[track_caller]
+            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+                self.socket.fd().expect("a simulated socket has no descriptor: use `as_ref().fd()`")
             }
         }
     };
 }
 
-pub(crate) use {listener_calls, stream_calls};
+pub(crate) use {listener_calls, socket_views, stream_calls};

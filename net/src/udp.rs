@@ -1,6 +1,9 @@
 //! UDP over IPv4 and IPv6.
 
+use crate::bind::bind_first;
 use crate::datagram::datagram_calls;
+use crate::resolve::lookup;
+use crate::target::ToSocketAddrs;
 use crate::tcp::ip;
 use ringfence::buf::Pool;
 use ringfence::io::{Datagram, DatagramSocket};
@@ -23,6 +26,15 @@ impl UdpSocket {
     /// [`UdpOptions`] can set options first.
     pub fn bind(addr: SocketAddr) -> io::Result<UdpSocket> {
         UdpOptions::new().bind(addr)
+    }
+
+    /// Binds to the first address of `host` that this machine has, as
+    /// [`TcpListener::bind_host`](crate::TcpListener::bind_host) does.
+    ///
+    /// # Cancellation
+    /// As there.
+    pub async fn bind_host(host: impl ToSocketAddrs) -> io::Result<UdpSocket> {
+        bind_first(&lookup(host).await?, UdpSocket::bind)
     }
 
     /// Makes `addr` the peer of [`send`](Self::send), and the only one to receive from. Nothing is

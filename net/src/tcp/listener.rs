@@ -2,6 +2,7 @@
 
 use super::{TcpOptions, TcpStream, ip};
 use crate::stream::listener_calls;
+use crate::target::ToSocketAddrs;
 use ringfence::io::Socket;
 use socket2::SockRef;
 use std::net::SocketAddr;
@@ -21,6 +22,27 @@ impl TcpListener {
     /// Listens on `addr`. With port 0, [`local_addr`](Self::local_addr) tells which was chosen.
     pub fn bind(addr: SocketAddr) -> io::Result<TcpListener> {
         TcpOptions::new().bind(addr)
+    }
+
+    /// Listens on the first address of `host` that this machine has. `host` is what
+    /// [`connect`](TcpStream::connect) takes, such as `"localhost:8080"`.
+    ///
+    /// ```
+    /// # ringfence::Runtime::new()?.block_on(async {
+    /// let listener = ringfence_net::TcpListener::bind_host("localhost:0").await?;
+    /// assert!(listener.local_addr()?.ip().is_loopback());
+    /// # std::io::Result::Ok(()) })?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`lookup`](crate::lookup) and of the bind. An address that is in use is an error, and
+    /// no reason to try the next.
+    ///
+    /// # Cancellation
+    /// As for `lookup`. Nothing is bound.
+    pub async fn bind_host(host: impl ToSocketAddrs) -> io::Result<TcpListener> {
+        TcpOptions::new().bind_host(host).await
     }
 
     /// The address that it listens on.

@@ -1,7 +1,9 @@
 //! Options that are set before a socket binds or connects.
 
 use super::{SharedPort, TcpListener};
+use crate::bind::bind_first;
 use crate::resolve::Resolver;
+use crate::target::ToSocketAddrs;
 use ringfence::io::Socket;
 use socket2::{SockRef, TcpKeepalive};
 use std::io;
@@ -108,6 +110,14 @@ impl TcpOptions {
     /// Like [`TcpListener::bind`].
     pub fn bind(&self, addr: SocketAddr) -> io::Result<TcpListener> {
         self.listen(addr, false)
+    }
+
+    /// Like [`TcpListener::bind_host`].
+    ///
+    /// # Cancellation
+    /// As there.
+    pub async fn bind_host(&self, host: impl ToSocketAddrs) -> io::Result<TcpListener> {
+        bind_first(&self.resolver.resolve(host.target()?).await?, |addr| self.bind(addr))
     }
 
     /// Like [`SharedPort::bind`].

@@ -47,7 +47,7 @@ impl TcpStream {
         ip(self.socket.peer_addr()?)
     }
 
-    /// Sets `TCP_NODELAY`. For other options, [`Socket::fd`] gives the descriptor through `as_ref()`.
+    /// Sets `TCP_NODELAY`. For other options, the stream is [`AsFd`](std::os::fd::AsFd).
     pub fn set_nodelay(&self, nodelay: bool) -> io::Result<()> {
         self.socket.fd().map_or(Ok(()), |fd| SockRef::from(&fd).set_tcp_nodelay(nodelay))
     }

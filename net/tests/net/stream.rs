@@ -154,3 +154,36 @@ fn a_receive_that_is_cancelled_at_a_full_pool_leaves_nothing_armed_and_loses_not
         assert_eq!(limited.await.unwrap(), b"b");
     });
 }
+
+#[test]
+fn peeked_bytes_are_still_to_be_read() {
+    on_its_backends(async || {
+        let (client, server) = pair().await;
+        with_pool(async |pool| {
+            client.send_all("G").await?;
+            for _ in 0..2 {
+                assert_eq!(&*server.peek(pool).await?.unwrap(), b"G");
+            }
+            timeout(SHORT, server.peek_exact(pool, 3)).await.unwrap_err();
+            client.send_all("ET /").await?;
+            client.shutdown(Shutdown::Write).await?;
+            assert_eq!(&*server.peek_exact(pool, 3).await?, b"GET");
+            assert_eq!(
+                server.peek_exact(pool, 6).await.unwrap_err().kind(),
+                ErrorKind::UnexpectedEof
+            );
+            assert_eq!(recv_to_end(&server, pool).await?, b"GET /");
+            Ok(assert!(server.peek(pool).await?.is_none()))
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_stream_lends_its_descriptor_for_options() {
+    on_real_backends(async || {
+        let (client, _server) = pair().await;
+        socket2::SockRef::from(&client).set_keepalive(true).unwrap();
+        assert!(socket2::SockRef::from(&client.as_ref().fd().unwrap()).keepalive().unwrap());
+    });
+}

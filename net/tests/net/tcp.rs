@@ -177,3 +177,33 @@ fn shutdown_succeeds_after_a_reset_which_a_receive_still_reports() {
         assert_eq!(after.await.unwrap().kind(), std::io::ErrorKind::ConnectionReset);
     });
 }
+
+#[test]
+fn bind_host_passes_over_addresses_of_other_machines_but_not_over_a_port_in_use() {
+    on_real_backends(async || {
+        // The first is reserved for documentation. It is only bound, which sends nothing.
+        let (foreign, own) = (Ipv4Addr::new(192, 0, 2, 1), Ipv4Addr::LOCALHOST);
+        let with = |ips: Vec<Ipv4Addr>| {
+            TcpOptions::new()
+                .resolver(move |_, port| Ok(ips.iter().map(|&ip| (ip, port).into()).collect()))
+        };
+        let listener = with(vec![foreign, own]).bind_host("service:0").await.unwrap();
+        let addr = listener.local_addr().unwrap();
+        assert_eq!(SockRef::from(&listener).local_addr().unwrap().as_socket().unwrap().ip(), own);
+
+        let taken = with(vec![own, Ipv4Addr::new(127, 0, 0, 2)]);
+        let error = taken.bind_host(("service", addr.port())).await.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::AddrInUse && error.to_string().contains(&addr.to_string())
+        );
+        let error = with(vec![foreign]).bind_host("service:0").await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::AddrNotAvailable);
+        assert_eq!(
+            TcpListener::bind_host("no port").await.unwrap_err().kind(),
+            ErrorKind::InvalidInput
+        );
+
+        let udp = ringfence_net::UdpSocket::bind_host("localhost:0").await.unwrap();
+        assert!(udp.local_addr().unwrap().ip().is_loopback());
+    });
+}
