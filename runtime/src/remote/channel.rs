@@ -3,7 +3,7 @@
 use std::iter;
 use std::sync::{Arc, Mutex};
 
-crate::sync::channel_ends!(Arc, Mutex, "remote send", "remote recv");
+crate::sync::channel_ends!("remote", Arc, Mutex, "remote send", "remote recv");
 
 impl<T> Receiver<T> {
     /// Waits for a message, and appends all that are there to `batch`, under one lock. Returns how

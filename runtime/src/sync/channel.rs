@@ -3,4 +3,4 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-super::channel_ends!(Rc, RefCell, "channel send", "channel recv");
+super::channel_ends!("sync", Rc, RefCell, "channel send", "channel recv");

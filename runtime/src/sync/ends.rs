@@ -3,7 +3,7 @@
 /// Defines `channel` and its types, which share a [`Queue`](super::Queue) in a `$shared<$lock<_>>`.
 /// `$send` and `$recv` name their waits. It is a macro so that users see no parameter for the lock.
 macro_rules! channel_ends {
-    ($shared:ident, $lock:ident, $send:literal, $recv:literal) => {
+    ($module:literal, $shared:ident, $lock:ident, $send:literal, $recv:literal) => {
         use crate::context::Core;
         use crate::error::Cancelled;
         use crate::sync::{Lock, Queue, SendError, with_permit};
@@ -21,6 +21,54 @@ macro_rules! channel_ends {
         pub fn channel<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
             let queue = $shared::new($lock::new(Queue::new(capacity)));
             (Sender(queue.clone()), Receiver(queue))
+        }
+
+        /// Makes a [`channel`] with no limit, for a sender that cannot wait, such as a destructor.
+        /// Nothing pushes back, so do not let a peer decide how much is sent.
+        ///
+        /// ```
+        #[doc = concat!("use ringfence::", $module, "::unbounded_channel;")]
+        ///
+        /// let (sender, receiver) = unbounded_channel();
+        /// (0..1000).try_for_each(|number| sender.send(number))?;
+        /// assert_eq!(receiver.len(), 1000);
+        /// # std::io::Result::Ok(())
+        /// ```
+        #[must_use]
+        pub fn unbounded_channel<T>() -> (UnboundedSender<T>, Receiver<T>) {
+            let (sender, receiver) = channel(usize::MAX);
+            (UnboundedSender(sender), receiver)
+        }
+
+        /// The sending end of an [`unbounded_channel`].
+        pub struct UnboundedSender<T>(Sender<T>);
+
+        impl<T> UnboundedSender<T> {
+            /// Queues `message`. It works in a cancelled scope, and needs no runtime.
+            ///
+            /// # Errors
+            /// [`SendError::Closed`] if every receiver is gone.
+            pub fn send(&self, message: T) -> Result<(), SendError<T>> {
+                self.0.try_send(message)
+            }
+
+            /// Whether every receiver is gone.
+            #[must_use]
+            pub fn is_closed(&self) -> bool {
+                self.0.is_closed()
+            }
+        }
+
+        impl<T> Clone for UnboundedSender<T> {
+            fn clone(&self) -> UnboundedSender<T> {
+                UnboundedSender(self.0.clone())
+            }
+        }
+
+        impl<T> fmt::Debug for UnboundedSender<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_tuple("UnboundedSender").field(&self.0).finish()
+            }
         }
 
         /// The sending end of a [`channel`].
@@ -132,7 +180,7 @@ macro_rules! channel_ends {
 
         impl<T> Drop for Reservation<'_, T> {
             fn drop(&mut self) {
-                self.0.0.update(|queue, to_wake| queue.room.give(to_wake));
+                self.0.0.update(|queue, to_wake| queue.room.give(1, to_wake));
             }
         }
 

@@ -8,15 +8,15 @@ use std::future::poll_fn;
 use std::mem;
 use std::task::{Poll, Waker};
 
-/// A permit that is given back goes straight to the oldest waiter, so none is free while anybody
-/// waits, no newcomer can overtake, and a waiter that is not being polled holds up one permit only.
+/// Permits that are given back go straight to the oldest waiter once they are enough for it. So no
+/// newcomer can overtake, and a waiter that is not being polled holds up its own permits only.
 #[derive(Default)]
 pub(crate) struct FairPermits {
     free: usize,
     closed: bool,
     last_ticket: u64,
-    /// A ticket that is no longer here has been granted its permit.
-    waiting: BTreeMap<u64, Waker>,
+    /// How many each waiter wants. A ticket that is no longer here has been granted them.
+    waiting: BTreeMap<u64, (usize, Waker)>,
 }
 
 impl FairPermits {
@@ -34,33 +34,42 @@ impl FairPermits {
     }
 
     #[inline]
-    pub(crate) fn try_take(&mut self) -> bool {
-        let can_take = !self.closed && self.free > 0;
-        self.free -= usize::from(can_take);
+    pub(crate) fn try_take(&mut self, count: usize) -> bool {
+        let can_take = !self.closed && self.free >= count && self.waiting.is_empty();
+        if can_take {
+            self.free -= count;
+        }
         can_take
     }
 
     #[inline]
-    pub(crate) fn give(&mut self, to_wake: &mut ToWake) {
-        match self.waiting.pop_first() {
-            Some((_, oldest)) => to_wake.push(oldest),
-            None => self.free += 1,
+    pub(crate) fn give(&mut self, count: usize, to_wake: &mut ToWake) {
+        self.free = self.free.saturating_add(count);
+        while let Some(oldest) = self.waiting.first_entry().filter(|it| it.get().0 <= self.free) {
+            let (wanted, waker) = oldest.remove();
+            self.free -= wanted;
+            to_wake.push(waker);
         }
     }
 
     /// Refuses everybody from now on, those who wait included.
     pub(crate) fn close(&mut self, to_wake: &mut ToWake) {
         self.closed = true;
-        mem::take(&mut self.waiting).into_values().for_each(|waker| to_wake.push(waker));
+        mem::take(&mut self.waiting).into_values().for_each(|(_, waker)| to_wake.push(waker));
     }
 
-    /// Gives true with a permit, and false if it is closed. Otherwise it queues `waker`, if there is
-    /// one, and leaves in its place the one that it had.
+    /// Gives true with `count` permits, and false if it is closed. Otherwise it queues `waker`, if
+    /// there is one, and leaves in its place the one that it had.
     #[inline]
-    fn poll_take(&mut self, ticket: &mut Option<u64>, waker: &mut Option<Waker>) -> Poll<bool> {
+    fn poll_take(
+        &mut self,
+        count: usize,
+        ticket: &mut Option<u64>,
+        waker: &mut Option<Waker>,
+    ) -> Poll<bool> {
         let granted = match ticket {
             Some(ticket) => !self.waiting.contains_key(ticket),
-            None => self.try_take(),
+            None => self.try_take(count),
         };
         if granted || self.closed {
             *ticket = None;
@@ -68,17 +77,17 @@ impl FairPermits {
         }
         if let Some(new) = waker.take() {
             self.last_ticket += 1;
-            *waker = self.waiting.insert(*ticket.get_or_insert(self.last_ticket), new);
+            let ticket = *ticket.get_or_insert(self.last_ticket);
+            *waker = self.waiting.insert(ticket, (count, new)).map(|(_, old)| old);
         }
         Poll::Pending
     }
 
-    /// Gives up a ticket, and passes on its permit if it had one. Returns its waker, to drop.
-    fn leave(&mut self, ticket: u64, to_wake: &mut ToWake) -> Option<Waker> {
-        let waker = self.waiting.remove(&ticket);
-        if waker.is_none() && !self.closed {
-            self.give(to_wake);
-        }
+    /// Gives up a ticket, and passes on its permits if it had them. Returns its waker, to drop.
+    fn leave(&mut self, count: usize, ticket: u64, to_wake: &mut ToWake) -> Option<Waker> {
+        let waker = self.waiting.remove(&ticket).map(|(_, waker)| waker);
+        // Those behind a waiter that wanted many may be content with what is free.
+        self.give(if waker.is_none() && !self.closed { count } else { 0 }, to_wake);
         waker
     }
 }
@@ -90,14 +99,26 @@ pub(crate) fn with_permit<S, U>(
     name: &'static str,
     state: &impl Lock<S>,
     permits: fn(&mut S) -> &mut FairPermits,
+    spend: impl FnMut(&mut S, &mut ToWake) -> U,
+) -> impl Future<Output = Result<Option<U>, Cancelled>> {
+    with_permits(name, 1, state, permits, spend)
+}
+
+/// [`with_permit`], for `count` of them at once.
+#[inline]
+pub(super) fn with_permits<S, U>(
+    name: &'static str,
+    count: usize,
+    state: &impl Lock<S>,
+    permits: fn(&mut S) -> &mut FairPermits,
     mut spend: impl FnMut(&mut S, &mut ToWake) -> U,
 ) -> impl Future<Output = Result<Option<U>, Cancelled>> {
-    let mut place = Place { state, permits, ticket: None };
+    let mut place = Place { state, permits, count, ticket: None };
     let turn = poll_fn(move |cx| {
-        let Place { state, permits, ticket } = &mut place;
+        let Place { state, permits, ticket, .. } = &mut place;
         let mut poll = |mut waker| {
             state.update(|state, to_wake| {
-                let taken = permits(state).poll_take(ticket, &mut waker);
+                let taken = permits(state).poll_take(count, ticket, &mut waker);
                 taken.map(|taken| taken.then(|| spend(state, to_wake)))
             })
         };
@@ -114,6 +135,7 @@ pub(crate) fn with_permit<S, U>(
 struct Place<'a, S, L: Lock<S>> {
     state: &'a L,
     permits: fn(&mut S) -> &mut FairPermits,
+    count: usize,
     ticket: Option<u64>,
 }
 
@@ -121,7 +143,8 @@ impl<S, L: Lock<S>> Drop for Place<'_, S, L> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.state.update(|state, to_wake| (self.permits)(state).leave(ticket, to_wake));
+            self.state
+                .update(|state, to_wake| (self.permits)(state).leave(self.count, ticket, to_wake));
         }
     }
 }

@@ -5,7 +5,9 @@
 //! delivered, and what was granted to one that is dropped goes to the next in line.
 //!
 //! Nothing here is `Send` or `Sync`, so nothing costs an atomic operation. The children of a scope
-//! can borrow these, and need no `Rc`.
+//! can borrow these, and need no `Rc`. [`remote`](crate::remote) has what can cross threads, and
+//! with that [`watch`](crate::remote::watch), [`broadcast`](crate::remote::broadcast) and
+//! [`Notify`](crate::remote::Notify).
 
 mod channel;
 mod ends;
@@ -16,10 +18,11 @@ mod mutex;
 mod oneshot;
 mod permits;
 mod queue;
+mod rw_lock;
 mod semaphore;
 mod send_error;
 
-pub use channel::{Receiver, Reservation, Sender, channel};
+pub use channel::{Receiver, Reservation, Sender, UnboundedSender, channel, unbounded_channel};
 pub(crate) use ends::channel_ends;
 pub use event::Event;
 pub(crate) use fair_permits::{FairPermits, with_permit};
@@ -27,6 +30,8 @@ pub(crate) use lock::{Lock, ToWake};
 pub use mutex::{Mutex, MutexGuard};
 pub use oneshot::{OneshotReceiver, OneshotSender, oneshot};
 pub(crate) use permits::Permits;
+use permits::Turn;
 pub(crate) use queue::Queue;
+pub use rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use semaphore::{Permit, Semaphore};
 pub use send_error::SendError;

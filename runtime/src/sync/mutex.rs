@@ -1,6 +1,6 @@
 //! A lock that can be held across waits.
 
-use super::Permits;
+use super::{Permits, Turn};
 use crate::error::Cancelled;
 use std::cell::{RefCell, RefMut};
 use std::fmt;
@@ -51,7 +51,7 @@ impl<T> Mutex<T> {
     }
 
     fn guard(&self) -> MutexGuard<'_, T> {
-        MutexGuard { value: self.value.borrow_mut(), _turn: Turn(&self.turn) }
+        MutexGuard { value: self.value.borrow_mut(), _turn: Turn(&self.turn, 1) }
     }
 }
 
@@ -70,17 +70,8 @@ impl<T: fmt::Debug> fmt::Debug for Mutex<T> {
 /// The value of a locked [`Mutex`]. Dropping it unlocks.
 #[must_use = "the mutex is unlocked at once unless the guard is kept"]
 pub struct MutexGuard<'a, T> {
-    // Before the turn, so that the borrow has ended when the next waiter is woken.
     value: RefMut<'a, T>,
     _turn: Turn<'a>,
-}
-
-struct Turn<'a>(&'a Permits);
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.0.give();
-    }
 }
 
 impl<T> Deref for MutexGuard<'_, T> {

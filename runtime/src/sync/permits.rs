@@ -1,6 +1,7 @@
-//! A fair counter for one core: what the semaphore, the mutex and the event wait on.
+//! A fair counter for one core: what the semaphore, the locks and the event wait on.
 
-use super::{FairPermits, Lock, with_permit};
+use super::fair_permits::with_permits;
+use super::{FairPermits, Lock};
 use crate::error::Cancelled;
 use std::cell::RefCell;
 
@@ -22,7 +23,12 @@ impl Permits {
 
     #[inline]
     pub(crate) fn try_take(&self) -> bool {
-        self.0.borrow_mut().try_take()
+        self.try_take_many(1)
+    }
+
+    #[inline]
+    pub(super) fn try_take_many(&self, count: usize) -> bool {
+        self.0.borrow_mut().try_take(count)
     }
 
     /// Waits for a permit, as the wait `name`. Gives `None` if it is closed.
@@ -31,15 +37,39 @@ impl Permits {
         &self,
         name: &'static str,
     ) -> impl Future<Output = Result<Option<()>, Cancelled>> {
-        with_permit(name, &self.0, |permits| permits, |_, _| ())
+        self.take_many(name, 1)
+    }
+
+    #[inline]
+    pub(super) fn take_many(
+        &self,
+        name: &'static str,
+        count: usize,
+    ) -> impl Future<Output = Result<Option<()>, Cancelled>> {
+        with_permits(name, count, &self.0, |permits| permits, |_, _| ())
     }
 
     #[inline]
     pub(crate) fn give(&self) {
-        self.0.update(FairPermits::give);
+        self.give_many(1);
+    }
+
+    #[inline]
+    pub(super) fn give_many(&self, count: usize) {
+        self.0.update(|permits, to_wake| permits.give(count, to_wake));
     }
 
     pub(crate) fn close(&self) {
         self.0.update(FairPermits::close);
+    }
+}
+
+/// The permits that a lock's guard holds. It goes after the guard's borrow, so that the borrow has
+/// ended when the next waiter is woken.
+pub(super) struct Turn<'a>(pub(super) &'a Permits, pub(super) usize);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.give_many(self.1);
     }
 }

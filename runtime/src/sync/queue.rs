@@ -34,7 +34,7 @@ impl<T> Queue<T> {
             return Err(SendError::Closed(message));
         }
         self.items.push_back(message);
-        self.messages.give(to_wake);
+        self.messages.give(1, to_wake);
         Ok(())
     }
 
@@ -43,7 +43,7 @@ impl<T> Queue<T> {
         message: T,
         to_wake: &mut ToWake,
     ) -> Result<(), SendError<T>> {
-        match self.room.try_take() || self.room.is_closed() {
+        match self.room.try_take(1) || self.room.is_closed() {
             true => self.push(message, to_wake),
             false => Err(SendError::Full(message)),
         }
@@ -52,13 +52,13 @@ impl<T> Queue<T> {
     /// Needs a permit of `messages`.
     pub(crate) fn pop(&mut self, to_wake: &mut ToWake) -> T {
         let message = self.items.pop_front().expect("each permit has its message");
-        self.room.give(to_wake);
+        self.room.give(1, to_wake);
         self.close_if_drained(to_wake);
         message
     }
 
     pub(crate) fn try_pop(&mut self, to_wake: &mut ToWake) -> Option<T> {
-        self.messages.try_take().then(|| self.pop(to_wake))
+        self.messages.try_take(1).then(|| self.pop(to_wake))
     }
 
     pub(crate) fn remove_sender(&mut self, to_wake: &mut ToWake) {

@@ -1,42 +1,87 @@
 //! A limit on how many tasks do something at once.
 
 use super::Permits;
-use crate::error::Cancelled;
+use crate::error::{Cancelled, Reason};
 use std::fmt;
 use std::rc::Rc;
 
-/// A fixed number of permits, handed out in order of arrival. Clones are the same semaphore.
+/// Permits that are handed out in order of arrival. Clones are the same semaphore.
 ///
 /// To bound the children of one scope, [`limit`](crate::ScopeBuilder::limit) is enough. This bounds
 /// what several scopes share, such as the connections to a database.
+///
+/// ```
+/// # ringfence::Runtime::new()?.block_on(async {
+/// let credits = ringfence::sync::Semaphore::new(0);
+/// credits.add_permits(1000); // the peer has room for this many bytes
+/// credits.acquire_many(400).await?.forget(); // and these are used up
+/// assert_eq!(credits.available(), 600);
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct Semaphore(Rc<Permits>);
 
 impl Semaphore {
-    /// A semaphore with all its `permits` free.
-    ///
-    /// # Panics
-    /// If that is zero.
-    #[track_caller]
+    /// A semaphore with all its `permits` free. With none, waits last until some are added.
     #[must_use]
     pub fn new(permits: usize) -> Semaphore {
-        assert!(permits > 0, "a semaphore with 0 permits could never be acquired: use 1 or more");
         Semaphore(Rc::new(Permits::new(permits)))
     }
 
     /// Waits for a permit.
     ///
+    /// # Errors
+    /// Also if it is [closed](Self::close).
+    ///
     /// # Cancellation
     /// Only the place in the queue is lost.
-    pub async fn acquire(&self) -> Result<Permit, Cancelled> {
-        self.0.take("semaphore").await?;
-        Ok(Permit(self.0.clone()))
+    pub fn acquire(&self) -> impl Future<Output = Result<Permit, Cancelled>> {
+        self.acquire_many(1)
+    }
+
+    /// Waits for `count` permits at once. Later waiters stay behind it, even if they want fewer, so
+    /// asking for more than there will ever be holds them all up.
+    ///
+    /// # Errors
+    /// Also if it is [closed](Self::close).
+    ///
+    /// # Cancellation
+    /// Only the place in the queue is lost, and those behind it go on.
+    pub async fn acquire_many(&self, count: usize) -> Result<Permit, Cancelled> {
+        let taken = self.0.take_many("semaphore", count).await?;
+        taken
+            .map(|()| Permit(self.0.clone(), count))
+            .ok_or(Cancelled::new(Reason::Request, "semaphore"))
     }
 
     /// Takes a permit if one is free. It never overtakes a waiter.
     #[must_use]
     pub fn try_acquire(&self) -> Option<Permit> {
-        self.0.try_take().then(|| Permit(self.0.clone()))
+        self.try_acquire_many(1)
+    }
+
+    /// Takes `count` permits if that many are free. It never overtakes a waiter.
+    #[must_use]
+    pub fn try_acquire_many(&self, count: usize) -> Option<Permit> {
+        self.0.try_take_many(count).then(|| Permit(self.0.clone(), count))
+    }
+
+    /// Adds `count` new permits. At most `usize::MAX` are free at once.
+    pub fn add_permits(&self, count: usize) {
+        self.0.give_many(count);
+    }
+
+    /// Fails every wait, now and to come, with a [`Cancelled`] from the scope `semaphore`. That
+    /// cancels no scope: to the caller's it is an error like any other.
+    pub fn close(&self) {
+        self.0.close();
+    }
+
+    /// Whether it has been closed.
+    #[must_use]
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
     }
 
     /// How many permits are free.
@@ -52,18 +97,25 @@ impl fmt::Debug for Semaphore {
     }
 }
 
-/// One permit of a [`Semaphore`]. Dropping it gives it back.
+/// One or more permits of a [`Semaphore`]. Dropping it gives them back.
 #[must_use = "the permit is given back at once unless it is kept"]
-pub struct Permit(Rc<Permits>);
+pub struct Permit(Rc<Permits>, usize);
+
+impl Permit {
+    /// Uses the permits up, so that the semaphore has that many fewer.
+    pub fn forget(mut self) {
+        self.1 = 0;
+    }
+}
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.give();
+        self.0.give_many(self.1);
     }
 }
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").finish_non_exhaustive()
+        f.debug_struct("Permit").field("count", &self.1).finish_non_exhaustive()
     }
 }

@@ -167,7 +167,6 @@ fn sizes_of_zero_are_refused_with_a_remedy() {
         let no_workers =
             async { scope("none").workers(0, &queue, async |()| turns(0).await).await };
         assert!(panic_of(no_workers).await.ends_with("use 1 or more"));
-        assert!(panic_of(async { Semaphore::new(0) }).await.ends_with("use 1 or more"));
         assert!(panic_of(async { channel::<()>(0) }).await.ends_with("use 1 or more"));
     });
 }

@@ -3,7 +3,9 @@
 mod channel;
 mod classic;
 mod collect_all;
+mod fan_out;
 mod locks;
+mod permits;
 mod quorum;
 mod ready;
 mod restart;

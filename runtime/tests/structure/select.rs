@@ -3,7 +3,7 @@
 use crate::{Log, fail, forever, ms, panic_of, turns};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use ringfence::sync::{Mutex, channel};
+use ringfence::sync::{Mutex, RwLock, channel};
 use ringfence::time::{now, sleep, timeout};
 use ringfence::{
     CancelHandle, Cancelled, Reason, ReportKind, Runtime, remote, scope, select, shield,
@@ -77,6 +77,28 @@ fn a_losing_wait_leaves_its_message_or_its_lock() {
         let held = lock.try_lock();
         lose_though_ready(lock.lock(), async { drop(held) }).await;
         assert!(lock.try_lock().is_some());
+
+        let lock = RwLock::new(());
+        let held = lock.try_read();
+        lose_though_ready(lock.write(), async { drop(held) }).await;
+        assert!(lock.try_write().is_some());
+    });
+}
+
+#[test]
+fn a_losing_wait_leaves_its_notification_its_change_or_its_broadcast() {
+    on_every_backend(async || {
+        let notify = remote::Notify::new();
+        lose_though_ready(notify.notified(), async { notify.notify_one() }).await;
+        assert!(poll_once(pin!(notify.notified())).await.is_ready());
+
+        let (sender, mut receiver) = remote::watch::channel(0);
+        lose_though_ready(receiver.changed(), async { sender.send(1) }).await;
+        assert!(poll_once(pin!(receiver.changed())).await.is_ready());
+
+        let (sender, mut receiver) = remote::broadcast::channel(1);
+        lose_though_ready(receiver.recv(), async { sender.send(1) }).await;
+        assert_eq!(receiver.try_recv(), Ok(Some(1)));
     });
 }
 
