@@ -65,6 +65,28 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
         self.start(name, child, |value, _| discard(value), false)
     }
 
+    /// Like [`spawn`](Self::spawn), for a child whose error converts to the scope's as with `?`.
+    ///
+    /// ```
+    /// use ringfence::{fs::File, scope, time::sleep};
+    /// use std::{io, time::Duration};
+    ///
+    /// let both = scope("both").fail_fast(async |s| -> io::Result<()> {
+    ///     s.spawn("open", File::open("/"));
+    ///     s.spawn_into("pause", sleep(Duration::from_millis(1))); // its error is `Cancelled`
+    ///     Ok(())
+    /// });
+    /// ringfence::Runtime::new()?.block_on(both)?;
+    /// # io::Result::Ok(())
+    /// ```
+    pub fn spawn_into<T: 's, X: Into<E>>(
+        &'s self,
+        name: &'static str,
+        child: impl Future<Output = Result<T, X>> + 's,
+    ) -> Task<'s, T> {
+        self.spawn(name, async { child.await.map_err(X::into) })
+    }
+
     /// Starts a child whose error is a value for whoever awaits it, and not a failure of the scope.
     /// If nobody does, the error is [reported](crate::Report).
     ///

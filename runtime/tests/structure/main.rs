@@ -5,6 +5,7 @@ mod classic;
 mod collect_all;
 mod fan_out;
 mod locks;
+mod mixed_errors;
 mod permits;
 mod quorum;
 mod ready;
