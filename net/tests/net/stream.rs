@@ -173,7 +173,8 @@ fn peeked_bytes_are_still_to_be_read() {
                 ErrorKind::UnexpectedEof
             );
             assert_eq!(recv_to_end(&server, pool).await?, b"GET /");
-            Ok(assert!(server.peek(pool).await?.is_none()))
+            assert!(server.peek(pool).await?.is_none());
+            Ok(())
         })
         .await;
     });

@@ -91,7 +91,8 @@ fn files_can_stand_in_for_both() {
             while let Some(buf) = input.recv(pool).await? {
                 output.send_all(buf).await?;
             }
-            Ok(assert!(fs::read(dir.join("out"))? == all))
+            assert!(fs::read(dir.join("out"))? == all);
+            Ok(())
         });
     });
 }
@@ -115,7 +116,8 @@ fn a_terminal_gives_a_line_and_then_the_end() {
             timeout(SHORT, input.recv(pool)).await.unwrap_err();
             keyboard.write_all(b" line\n\x04")?;
             assert_eq!(&*input.recv(pool).await?.unwrap(), b"half a line\n");
-            Ok(assert!(input.recv(pool).await?.is_none()))
+            assert!(input.recv(pool).await?.is_none());
+            Ok(())
         });
     });
 }

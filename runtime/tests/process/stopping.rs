@@ -2,7 +2,7 @@
 
 use crate::{has_exited, is_reaped, sh};
 use ringfence::process::Command;
-use ringfence::time::{now, timeout};
+use ringfence::time::{now, timeout, within};
 use ringfence::{CancelHandle, Cancelled, Runtime, scope, select};
 use ringfence_testkit::*;
 use std::os::unix::process::ExitStatusExt;
@@ -42,7 +42,8 @@ impl Family {
                     _ => drop(command.spawn(s)?),
                 }
                 ready = Some((self.ids().await, now()));
-                Ok(handle.cancel())
+                handle.cancel();
+                Ok(())
             });
             let error = running.await.unwrap_err();
             assert!(error.cancelled().is_some() && error.failures().is_empty(), "{way}: {error}");
@@ -113,7 +114,10 @@ fn a_cancelled_or_closed_scope_starts_nothing() {
                 command.spawn(s).err(),
             ];
             assert!(errors.iter().all(|it| it.as_ref().and_then(Cancelled::from_io).is_some()));
-            s.defer("late", LONG, async { Ok(assert!(command.spawn(s).is_err())) });
+            s.defer("late", LONG, async {
+                command.spawn(s).unwrap_err();
+                Ok(())
+            });
             io::Result::Ok(())
         });
         cancelled.await.unwrap_err();
@@ -175,9 +179,7 @@ fn a_child_does_not_outlive_a_parent_that_is_killed() {
         Runtime::new().unwrap().block_on(async {
             let [child, _] = family.ids().await;
             parent.kill();
-            timeout(LONG / 2, async { io::Result::Ok(wait_until(|| has_exited(child)).await) })
-                .await
-                .unwrap();
+            within(LONG / 2, wait_until(|| has_exited(child))).await.unwrap();
         });
     });
 }

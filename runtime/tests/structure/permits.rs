@@ -49,7 +49,8 @@ fn closing_a_semaphore_fails_its_waits_and_cancels_no_scope() {
         let closing = scope("closing").fail_fast(async |s| {
             s.spawn("waiter", semaphore.acquire_many(2));
             settle().await?;
-            Ok(semaphore.close())
+            semaphore.close();
+            Ok(())
         });
         let error = closing.await.unwrap_err();
         assert_eq!((error.failures()[0].task(), error.cancelled()), ("waiter", None));

@@ -216,7 +216,8 @@ fn a_cancellation_is_an_error_and_picks_no_arm() {
             s.spawn("canceller", async {
                 turns(3).await?;
                 sender.try_send(1).unwrap();
-                Ok(handle.cancel())
+                handle.cancel();
+                Ok(())
             });
             let (mut lent, mut foreign) = (pin!(with_cleanup(&log)), pending());
             let selected = select! {
