@@ -115,7 +115,8 @@ fn upstream(
     };
     tls.alpn_protocols = vec![if is_http2 { "h2" } else { "http/1.1" }.into()];
     println!("nginx at {origin}, over HTTP/{}", if is_http2 { "2" } else { "1.1" });
-    let client = Client::builder().idle_timeout(Duration::from_millis(200));
+    // On a busy machine, nginx's one worker can take seconds over a burst of handshakes.
+    let client = Client::builder().connect_timeout(LONG).idle_timeout(Duration::from_millis(200));
     (client.plain_http2(is_http2).tls(tls), origin)
 }
 

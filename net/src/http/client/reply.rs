@@ -40,10 +40,12 @@ enum Outcome {
     Failed,
 }
 
+type Wait = Pin<Box<dyn Future<Output = Result<(), ClientError>>>>;
+
 struct Call {
     stage: Stage,
     /// Runs while the caller waits: for a frame, or for the request to be sent.
-    wait: Option<Pin<Box<dyn Future<Output = Result<(), ClientError>>>>>,
+    wait: Option<Wait>,
     attempt: Rc<Attempt>,
     _slot: Slot,
 }
