@@ -1,7 +1,7 @@
 //! Whether a wait may begin, or take what it has waited for (G3, G8).
 
 use super::Core;
-use super::frame::PollBudget;
+use super::frame::{Loser, PollBudget};
 use crate::driver::Nanos;
 use crate::error::Cancelled;
 use crate::tree::{MAX_REFUSALS, TimerKey, Waiting};
@@ -87,7 +87,13 @@ impl Core {
     /// has lost a `select!`. The wait must then leave it for the next.
     #[inline]
     pub(crate) fn check_wanted(&self) -> Result<(), Cancelled> {
-        if self.frame.has_lost.get() { self.check() } else { Ok(()) }
+        if self.frame.loser.get().is_some() { self.check() } else { Ok(()) }
+    }
+
+    /// The same for the outcome of a task, which a `late` handler is there to take.
+    #[inline]
+    pub(crate) fn check_outcome_wanted(&self) -> Result<(), Cancelled> {
+        if self.frame.loser.get() == Some(Loser::Discarded) { self.check() } else { Ok(()) }
     }
 
     /// Fails if the node being polled is cancelled, which then counts as a wait cut short.

@@ -10,14 +10,21 @@ use std::cell::Cell;
 pub(super) struct Frame {
     node: Cell<NodePtr>,
     pub(super) budget: Cell<PollBudget>,
-    /// The poll is inside an arm that has lost a `select!`.
-    pub(super) has_lost: Cell<bool>,
+    /// Set if the poll is inside an arm that has lost a `select!`.
+    pub(super) loser: Cell<Option<Loser>>,
 }
 
 impl Frame {
     pub(super) fn new(root: NodePtr) -> Frame {
-        Frame { node: root.into(), budget: PollBudget::FRESH.into(), has_lost: false.into() }
+        Frame { node: root.into(), budget: PollBudget::FRESH.into(), loser: None.into() }
     }
+}
+
+/// What becomes of the output of an arm that has lost a `select!`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Loser {
+    Discarded,
+    HandledLate,
 }
 
 /// What a task may still do in this poll, and what it has done. Every poll saves and restores it.
@@ -146,6 +153,10 @@ impl Core {
         if decision == DropDecision::DropAndReport {
             self.report(ReportKind::IgnoredCancellation, node, None, None);
         }
+        if decision != DropDecision::Keep {
+            // The future may hold their errors.
+            self.send_held_reports(node, 0);
+        }
         decision != DropDecision::Keep
     }
 
@@ -163,10 +174,10 @@ impl Core {
         (poll(), budget.get().has_inner_join)
     }
 
-    /// Runs `poll` on arms that have lost a `select!`.
-    pub(crate) fn poll_losers<T>(&self, poll: impl FnOnce() -> T) -> T {
-        let outer = self.frame.has_lost.replace(true);
-        let _restore = OnDrop(|| self.frame.has_lost.set(outer));
+    /// Runs `poll` on an arm that has lost a `select!`.
+    pub(crate) fn poll_loser<T>(&self, loser: Loser, poll: impl FnOnce() -> T) -> T {
+        let outer = self.frame.loser.replace(Some(loser));
+        let _restore = OnDrop(|| self.frame.loser.set(outer));
         poll()
     }
 }

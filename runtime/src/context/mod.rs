@@ -12,6 +12,7 @@ pub(crate) mod span;
 mod wait;
 mod waker;
 
+pub(crate) use frame::Loser;
 pub(crate) use poll_tracker::PollTracker;
 pub(crate) use wait::Wait;
 pub(crate) use waker::OwnWaker;
@@ -186,6 +187,12 @@ impl Core {
             .send(self.hook.as_ref());
     }
 
+    /// Sends the reports that `node` holds, from the one at `first` on.
+    #[cold]
+    pub(crate) fn send_held_reports(&self, node: NodePtr, first: usize) {
+        node.take_held_reports(first).into_iter().for_each(|it| it.send(self.hook.as_ref()));
+    }
+
     /// For a failure of `node`, or of its child `name`.
     #[cold]
     pub(crate) fn origin(&self, node: NodePtr, name: Option<&'static str>) -> Origin {
@@ -201,6 +208,14 @@ impl Core {
         fault: Fault<E>,
     ) -> Failure<E> {
         Failure::new(name.unwrap_or(node.name()), fault, self.origin(node, name))
+    }
+
+    /// What the own code of `node` has returned. It is silent if it is the effect of a cancellation.
+    pub(crate) fn failure_of<E>(&self, node: NodePtr, error: E) -> Failure<E> {
+        match node.is_effect_of_cancel(&error) {
+            true => Failure::silent(node.name(), Fault::Error(error)),
+            false => self.failure(node, None, Fault::Error(error)),
+        }
     }
 
     /// Reports that `node`, or its child `name`, is cleanup that cannot run to its end, and has the

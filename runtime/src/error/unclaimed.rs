@@ -6,8 +6,8 @@
 //! in the output of a `within`, or in a future that is dropped. What the runtime keeps across a wait
 //! it keeps in an [`Unclaimed`], so a panic or a dropped future follows the same rule.
 //!
-//! A bare error, as `shield` and `into_cause` return, cannot report itself. In a cancelled timeout,
-//! which may yet drop it, a [`HeldReport`] stands in for it.
+//! A bare error, as `shield` and `into_cause` return, cannot report itself. In a cancelled node,
+//! which may yet be dropped with it, a [`HeldReport`] stands in for it.
 
 use super::Panic;
 use crate::error::{Hook, Report, ReportKind};
@@ -113,12 +113,15 @@ impl Origin {
         if self.is_known.swap(true, Ordering::Relaxed) {
             return;
         }
-        for detail in details {
-            let report = Report { kind, path: self.path.clone(), detail: Some(detail) };
-            let (_mode, send) = (Mode::User.enter(), || report.send(self.hook.as_ref()));
-            // This runs in destructors, where a second panic would abort.
-            if thread::panicking() { Panic::contain(send) } else { send() }
-        }
+        let send = || {
+            for detail in details {
+                let _mode = Mode::User.enter();
+                Report { kind, path: self.path.clone(), detail: Some(detail) }
+                    .send(self.hook.as_ref());
+            }
+        };
+        // This runs in destructors, where a second panic would abort.
+        if thread::panicking() { Panic::contain(send) } else { send() }
     }
 
     /// The report to send if the bare `error` is lost. One that holds failures needs none.

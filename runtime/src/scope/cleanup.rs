@@ -57,18 +57,9 @@ pub(super) async fn run_shielded<T, E>(
 ) -> Result<Result<T, Failure<E>>, Cancelled> {
     // It is a `Failure` from the start, because it may be dropped during the join.
     let tracked = async {
-        let fault = match Panic::catch_future(future).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => Fault::Error(error),
-            Err(panic) => Fault::Panic(panic),
-        };
-        let core = Core::current();
-        Err(match &fault {
-            Fault::Error(error) if core.node().is_effect_of_cancel(error) => {
-                Failure::silent(name, fault)
-            }
-            _ => core.failure(core.node(), None, fault),
-        })
+        let (ended, core) = (Panic::catch_future(future).await, Core::current());
+        let ended = ended.map_err(|panic| core.failure(core.node(), None, Fault::Panic(panic)))?;
+        ended.map_err(|error| core.failure_of(core.node(), error))
     };
     let content = |output: &Result<T, Failure<E>>, _| match output {
         Err(failure) if !failure.is_silent() => Content::Failure,

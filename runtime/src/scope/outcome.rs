@@ -9,8 +9,11 @@ impl<T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'_, '_, T, E,
     /// Gives the failure of the child `name` to the policy.
     #[cold]
     pub(super) fn supervise(&mut self, name: &'static str, fault: Fault<E>) {
-        if let Some(failure) = self.ask_policy(self.core().failure(self.node(), Some(name), fault))
-        {
+        self.supervise_failure(self.core().failure(self.node(), Some(name), fault));
+    }
+
+    pub(super) fn supervise_failure(&mut self, failure: Failure<E>) {
+        if let Some(failure) = self.ask_policy(failure) {
             self.escalate(failure);
         }
     }
@@ -72,7 +75,7 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
         self.escalate(self.core().failure(self.node(), None, fault));
     }
 
-    fn escalate(&mut self, failure: Failure<E>) {
+    pub(super) fn escalate(&mut self, failure: Failure<E>) {
         let (core, node) = (self.core(), self.node());
         let causes = self.causes();
         causes.cancelled_first |= node.is_interrupted() && causes.failures.is_empty();
@@ -84,10 +87,10 @@ impl<T, E, P> Runner<'_, '_, T, E, P> {
     /// Keeps what a task returned after it was told of a cancellation (G7). If that was the task's
     /// alone, the scope goes on, and must not pile these up.
     #[cold]
-    pub(super) fn keep_apart(&mut self, name: &'static str, error: E) {
+    pub(super) fn keep_apart(&mut self, effect: Failure<E>) {
         if self.node().is_cancelled() {
-            self.causes().after_cancel.push(Failure::silent(name, Fault::Error(error)));
-        } else if let Err(panic) = Panic::catch(|| discard(error)) {
+            self.causes().after_cancel.push(effect);
+        } else if let Err(panic) = Panic::catch(|| discard(effect)) {
             self.fail(Fault::Panic(panic));
         }
     }

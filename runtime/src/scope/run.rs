@@ -120,10 +120,9 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
 
     #[cold]
     fn body_failed(&mut self, error: Option<E>, panics: [Option<Panic>; 2]) {
-        let node = self.node();
-        match error {
-            Some(error) if node.is_effect_of_cancel(&error) => self.keep_apart(node.name(), error),
-            Some(error) => self.fail(Fault::Error(error)),
+        match error.map(|error| self.core().failure_of(self.node(), error)) {
+            Some(effect) if effect.is_silent() => self.keep_apart(effect),
+            Some(failure) => self.escalate(failure),
             None => {}
         }
         for panic in panics.into_iter().flatten() {
@@ -186,12 +185,13 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         let name = task.name();
         let failed = Cancelled::new(Reason::Failure, self.node().name());
         let dropped = Panic::catch(|| child.give_up(task.cancelled().unwrap_or(failed)));
-        let is_effect = error.as_ref().is_some_and(|it| task.is_effect_of_cancel(it));
+        // Removing the child calls wakers, which may panic.
+        let mut failure = Unclaimed(error.map(|error| self.core().failure_of(task, error)));
         let child = child.take();
         self.state().remove_child(task, &child);
-        match error {
-            Some(error) if is_effect => self.keep_apart(name, error),
-            Some(error) => self.supervise(name, Fault::Error(error)),
+        match failure.0.take() {
+            Some(effect) if effect.is_silent() => self.keep_apart(effect),
+            Some(failure) => self.supervise_failure(failure),
             None => {}
         }
         for panic in [ending.panic(), dropped.err()].into_iter().flatten() {

@@ -86,6 +86,7 @@ impl<T> Future for Task<'_, T> {
             ready!(core.admit(cx))?;
         }
         this.wait = None;
+        core.check_outcome_wanted()?;
         let outcome = this.output.take_outcome();
         let outcome = outcome.expect("a task was polled after it had yielded its outcome");
         // If the one who waits is cancelled too, this is how it is told.

@@ -146,7 +146,7 @@ impl<F: Future> TimeoutFuture<F> {
         let State::Open(ScopeNode { core, node }) = &*this.state else { return };
         let _cut_off = OnDrop(|| match node.kind() {
             Kind::Shield if !has_ended || node.is_interrupted() => core.skip_cleanup(*node, None),
-            _ => send_held_reports(core, *node),
+            _ => core.send_held_reports(*node, 0),
         });
         let _discarding = discarding();
         this.stage.set(Stage::Joining { output: None });
@@ -263,7 +263,7 @@ fn settle_cancelled(
     let has_overrun = is_cut && node.kind() == Kind::Shield;
     let stands = !is_cut || content == Content::Failure;
     if has_overrun || (stands && content != Content::NoFailure) {
-        core.node().mark_inner_failure(node.take_held_reports());
+        core.node().mark_inner_failure(node.take_held_reports(0));
     }
     if is_cut {
         core.with_tree(|tree| tree.count(node, Count::Error(cancelled.label())));
@@ -276,11 +276,7 @@ fn settle_cancelled(
     }
     discard_output();
     if content == Content::Unknown {
-        send_held_reports(core, node);
+        core.send_held_reports(node, 0);
     }
     Err(cancelled)
-}
-
-fn send_held_reports(core: &Core, node: NodePtr) {
-    node.take_held_reports().into_iter().for_each(|report| report.send(core.hook.as_ref()));
 }

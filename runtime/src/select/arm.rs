@@ -1,7 +1,7 @@
 //! One arm of a `select!`.
 
 use super::NAME;
-use crate::context::Core;
+use crate::context::{Core, Loser};
 use crate::driver::Nanos;
 use crate::error::{Cancelled, Reason, Unclaimed, discard, discarding};
 use crate::scope::{TimeoutFuture, TimeoutKind};
@@ -26,13 +26,14 @@ impl<T> Slot<T> {
         Slot { output: Cell::default(), has_won: Cell::new(false), has_late_handler }
     }
 
-    /// The output as the winner's, and as that of a loser that has a handler for it.
-    pub fn finish(self) -> (Option<T>, Option<T>) {
-        match (self.has_won.get(), self.has_late_handler) {
-            (true, _) => (self.output.take().0.take(), None),
-            (false, true) => (None, self.output.take().0.take()),
-            (false, false) => (None, None),
-        }
+    /// The output, if this is a loser that has finished all the same.
+    pub fn take_late(&self) -> Option<T> {
+        if self.has_won.get() { None } else { self.output.take().0.take() }
+    }
+
+    /// The output, if this is the winner.
+    pub fn into_won(self) -> Option<T> {
+        if self.has_won.get() { self.output.take().0.take() } else { None }
     }
 }
 
@@ -92,6 +93,8 @@ pin_project! {
         state: State<F>,
         kind: ArmKind,
         has_lost: bool,
+        // How many reports the caller held when a borrowed arm was first polled.
+        earlier_reports: Option<usize>,
         slot: &'a Slot<F::Output>,
     }
 }
@@ -105,7 +108,43 @@ impl<'a, F: Future> Arm<'a, F> {
             },
             (Some(future), ArmKind::Lent | ArmKind::View) => State::Borrowed { future },
         };
-        Arm { state, kind, has_lost: false, slot }
+        Arm { state, kind, has_lost: false, earlier_reports: None, slot }
+    }
+
+    /// Runs and joins it, and leaves its output in its slot.
+    fn advance(
+        self: Pin<&mut Self>,
+        core: &Core,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Cancelled>> {
+        let mut this = self.project();
+        let ended = match this.state.as_mut().project() {
+            StateProjection::Owned { timeout } => ready!(timeout.poll(cx)).map(Some),
+            StateProjection::Borrowed { future } => {
+                let caller = core.node();
+                let earlier = *this.earlier_reports.get_or_insert(caller.count_held_reports());
+                let ((polled, is_cut), is_joining) =
+                    core.watch_for_inner_join(|| caller.watch_for_interruption(|| future.poll(cx)));
+                match polled {
+                    Poll::Ready(output)
+                        if is_cut || *this.has_lost && !this.slot.has_late_handler =>
+                    {
+                        discard(output);
+                        core.send_held_reports(caller, earlier);
+                        caller.check().map(|()| None)
+                    }
+                    Poll::Ready(output) => Ok(Some(output)),
+                    // What is left in it is not ours, and might never end.
+                    Poll::Pending if *this.has_lost && !is_joining && caller.busy() == 0 => {
+                        Ok(None)
+                    }
+                    Poll::Pending => return Poll::Pending,
+                }
+            }
+            StateProjection::Idle => unreachable!("an idle arm is not polled"),
+        };
+        this.state.set(State::Idle);
+        Poll::Ready(ended.map(|output| this.slot.output.set(Unclaimed(output))))
     }
 
     fn timeout(&self) -> Option<&TimeoutFuture<F>> {
@@ -158,30 +197,11 @@ impl<F: Future> Pinned for Arm<'_, F> {
         core: &Core,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Cancelled>> {
-        let mut this = self.project();
-        let ended = match this.state.as_mut().project() {
-            StateProjection::Owned { timeout } => ready!(timeout.poll(cx)).map(Some),
-            StateProjection::Borrowed { future } => {
-                let caller = core.node();
-                let ((polled, is_cut), is_joining) =
-                    core.watch_for_inner_join(|| caller.watch_for_interruption(|| future.poll(cx)));
-                match polled {
-                    Poll::Ready(output) if is_cut => {
-                        discard(output);
-                        Err(caller.interrupt())
-                    }
-                    Poll::Ready(output) => Ok(Some(output)),
-                    // What is left in it is not ours, and might never end.
-                    Poll::Pending if *this.has_lost && !is_joining && caller.busy() == 0 => {
-                        Ok(None)
-                    }
-                    Poll::Pending => return Poll::Pending,
-                }
-            }
-            StateProjection::Idle => unreachable!("an idle arm is not polled"),
-        };
-        this.state.set(State::Idle);
-        Poll::Ready(ended.map(|output| this.slot.output.set(Unclaimed(output))))
+        match (self.has_lost, self.slot.has_late_handler) {
+            (false, _) => self.advance(core, cx),
+            (true, false) => core.poll_loser(Loser::Discarded, || self.advance(core, cx)),
+            (true, true) => core.poll_loser(Loser::HandledLate, || self.advance(core, cx)),
+        }
     }
 
     fn win(&self) {

@@ -57,7 +57,7 @@ pub async fn run(arms: &mut [Pin<&mut dyn Pinned>], is_biased: bool) -> Result<(
     for (index, arm) in arms.iter_mut().enumerate() {
         if winner == Ok(index) { arm.win() } else { arm.as_mut().lose(core, ends_lent_arms) }
     }
-    let mut join = |cx: &mut Context<'_>| {
+    let join = |cx: &mut Context<'_>| {
         let mut joined = Poll::Ready(());
         for (index, arm) in arms.iter_mut().enumerate().filter(|(_, arm)| arm.is_enabled()) {
             match poll(arm, cx) {
@@ -68,7 +68,7 @@ pub async fn run(arms: &mut [Pin<&mut dyn Pinned>], is_biased: bool) -> Result<(
         }
         joined
     };
-    poll_fn(|cx| core.poll_losers(|| join(cx))).await;
+    poll_fn(join).await;
 
     if let Some(panics) = &mut panics.0 {
         panics.remove(0).resume();

@@ -12,7 +12,7 @@
 /// }
 /// ```
 ///
-/// It gives `Ok` with the value of the winner's handler. A handler runs in the caller's own code, so
+/// It gives `Ok` with the value of the winner's handler. That runs in the caller's own code, so
 /// it can `break`, `return` and use `?`. Patterns must always match.
 ///
 /// ```
@@ -41,9 +41,11 @@
 /// ```
 ///
 /// # The losers
-/// - A receive leaves its bytes, its connection or its message queued, and a lock is not taken.
+/// - A receive leaves its bytes, its connection or its message queued, a lock is not taken, and a
+///   task keeps its value unless there is a `late` handler.
 /// - A loser that cannot be stopped, such as a disk write, may finish all the same. Its `late`
-///   handler then gets its output, before the winner's handler runs.
+///   handler then gets its output, before the winner's handler runs. It may await, but cannot
+///   `break`, use `?` or return from the caller.
 /// - A failure of a loser's scopes or shields is [reported](crate::Report).
 /// - An arm that only borrows its work keeps running: `&mut future`, `future.as_mut()` or
 ///   `stream.next()`. The next `select!` goes on with it.
@@ -114,16 +116,20 @@ macro_rules! __select {
             });)+
             $crate::select::run(&mut [$($slot.as_mut()),+], $biased).await
         };
-        $(let $slot = $slot.finish();)+
-        $($(if let ::core::option::Option::Some(output) = $slot.1 {
-            let $late = output;
-            $late_handler;
+        $($(if let ::core::option::Option::Some(output) = $slot.take_late() {
+            // In a block of its own, which it cannot leave ahead of the winner's handler.
+            let () = async {
+                let $late = { output };
+                $late_handler;
+            }
+            .await;
         })?)+
+        $(let $slot = $slot.into_won();)+
         match selected {
             ::core::result::Result::Err(cancelled) => ::core::result::Result::Err(cancelled),
             #[allow(unreachable_code)]
             ::core::result::Result::Ok(()) => ::core::result::Result::Ok(
-                $(if let ::core::option::Option::Some(output) = $slot.0 {
+                $(if let ::core::option::Option::Some(output) = $slot {
                     let $pattern = output;
                     $handler
                 } else)+ {

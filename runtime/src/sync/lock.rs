@@ -1,7 +1,9 @@
 //! What lets one algorithm run in a `RefCell` on one core, and under a `Mutex` between threads.
 
+use crate::error::Panic;
 use crate::util::lock;
 use std::cell::RefCell;
+use std::iter;
 use std::ops::DerefMut;
 use std::sync::Mutex;
 use std::task::Waker;
@@ -17,8 +19,12 @@ pub(crate) trait Lock<S> {
         let mut to_wake = ToWake::default();
         let output = change(&mut self.locked(), &mut to_wake);
         if let Some(first) = to_wake.first {
-            first.wake();
-            to_wake.rest.into_iter().for_each(Waker::wake);
+            let mut wakers = iter::once(first).chain(to_wake.rest);
+            // They have left their queues, so one that panics must not leave the others asleep.
+            if let Err(panic) = Panic::catch(|| wakers.by_ref().for_each(Waker::wake)) {
+                wakers.for_each(|waker| Panic::contain(|| waker.wake()));
+                panic.resume();
+            }
         }
         output
     }

@@ -65,7 +65,7 @@ pub(crate) type TimerKey = (usize, usize);
 /// What is kept only for a node that is ending in an unusual way.
 #[derive(Default)]
 pub(super) struct EndState {
-    /// A timeout's: the failures that it must report if it drops its output.
+    /// The failures to report if the runtime drops the node's future or its output.
     held_reports: Vec<HeldReport>,
     /// A scope's: the cleanup beneath it that could not run.
     skipped: Vec<&'static str>,
@@ -186,20 +186,25 @@ impl NodePtr {
     }
 
     /// Records that a scope or a shield has returned a failure to the node's own code (G7).
-    /// `reports` may run user code, and is used only if the node could drop that failure.
+    /// `reports` may run user code. A shield needs none, since its own error gets one.
     pub(crate) fn mark_inner_failure(self, reports: impl IntoIterator<Item = HeldReport>) {
         if !self.is_cancelled() {
             return;
         }
         self.interruption.update(|old| old.and(Interruption::InnerFailure));
-        if matches!(self.kind.get(), Kind::Timeout | Kind::IdleTimeout) {
+        if self.kind() != Kind::Shield {
             let reports = Vec::from_iter(reports);
             self.add_end_state(|state| state.held_reports.extend(reports));
         }
     }
 
-    pub(crate) fn take_held_reports(self) -> Vec<HeldReport> {
-        self.end_state(|state| mem::take(&mut state.held_reports)).unwrap_or_default()
+    pub(crate) fn count_held_reports(self) -> usize {
+        self.end_state(|state| state.held_reports.len()).unwrap_or(0)
+    }
+
+    pub(crate) fn take_held_reports(self, first: usize) -> Vec<HeldReport> {
+        let first = first.min(self.count_held_reports());
+        self.end_state(|state| state.held_reports.split_off(first)).unwrap_or_default()
     }
 
     #[inline]

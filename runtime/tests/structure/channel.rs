@@ -193,3 +193,27 @@ fn a_timed_send_hands_the_message_back() {
     check!(channel(1));
     check!(ringfence::remote::channel(1));
 }
+
+#[test]
+fn a_waker_that_panics_at_a_close_leaves_no_other_waiter_asleep() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    use std::task::{Context, Wake, Waker};
+    struct Panics(AtomicU32);
+    impl Wake for Panics {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+            std::panic::resume_unwind(Box::new("waker"));
+        }
+    }
+    on_every_backend(async || {
+        let ((sender, receiver), woken) = (channel::<()>(1), Arc::new(Panics(0.into())));
+        let waker = Waker::from(woken.clone());
+        let mut waits = [(); 3].map(|()| Box::pin(receiver.recv()));
+        for wait in &mut waits {
+            assert!(wait.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        }
+        assert_eq!(crate::panic_of(async { drop(sender) }).await, "waker");
+        assert_eq!(woken.0.load(Relaxed), 3);
+    });
+}

@@ -309,3 +309,59 @@ fn a_handler_can_use_what_the_arms_had_borrowed() {
         assert_eq!(list, [1, 2]);
     });
 }
+
+/// The reports that `test` causes.
+fn reported(expected: &[&str], test: impl AsyncFn()) {
+    with_every_backend(|builder| {
+        let (tell, told) = mpsc::channel();
+        run(
+            &builder.on_report(move |it| tell.send(it.detail().map(str::to_owned)).unwrap()),
+            test(),
+        );
+        assert_eq!(Vec::from_iter(told.try_iter().flatten()), expected);
+    });
+}
+
+#[test]
+fn a_losing_arm_leaves_a_finished_task_its_outcome_unless_it_has_a_late_handler() {
+    reported(&["unread"], async || {
+        let parent = scope("parent").fail_fast(async |s| {
+            let [first, mut kept, late] = [1, 2, 3].map(|value| s.spawn("task", ready(Ok(value))));
+            let (unread, mut taken) =
+                (s.spawn_optional("optional", ready(fail::<()>("unread"))), None);
+            select! {
+                biased;
+                _ = first => {}
+                _ = timeout(LONG, &mut kept) => unreachable!(),
+                _ = unread => unreachable!(),
+                _ = late => unreachable!(), late value => taken = value.ok(),
+            }?;
+            Ok::<_, Cancelled>((kept.await?, taken))
+        });
+        assert_eq!(parent.await.unwrap(), (2, Some(3)));
+    });
+}
+
+#[test]
+fn a_shield_that_fails_in_a_lent_arm_or_in_a_future_that_is_then_dropped_is_reported() {
+    for is_lent in [true, false] {
+        reported(&["disk full"], async || {
+            let parent = scope("parent").fail_fast(async |s| {
+                s.spawn_background("stopped", async {
+                    let mut work = pin!(async {
+                        forever::<()>().await.unwrap_err();
+                        shield("flush", LONG, ready(fail::<()>("disk full"))).await
+                    });
+                    if is_lent {
+                        return select! { result = &mut work => result }?;
+                    }
+                    let result = work.await;
+                    pending::<()>().await;
+                    result
+                });
+                Ok(turns(2).await?)
+            });
+            parent.await.unwrap();
+        });
+    }
+}

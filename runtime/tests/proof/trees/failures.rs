@@ -7,6 +7,7 @@ use super::shadow::{Belief, Frame, Kind};
 use ringfence::{Report, ReportKind};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::{fmt, iter};
 
@@ -46,8 +47,8 @@ pub(super) struct Failures {
     /// Those that must surface. The others may, once.
     required: RefCell<BTreeSet<u32>>,
     returned: RefCell<Vec<u32>>,
-    /// Those that were handled where the runtime cannot see it, and so may be reported too.
-    handled_unseen: RefCell<BTreeSet<u32>>,
+    /// Bare ones that were handled inside these cancelled frames.
+    handled: RefCell<Vec<(u32, Rc<Frame>)>>,
     /// Cleanup that was begun or registered, and did not reach its end.
     unfinished: RefCell<BTreeSet<&'static str>>,
     /// Skipped cleanup that a scope has answered for.
@@ -84,10 +85,12 @@ impl Failures {
     }
 
     /// As [`receive`](Self::receive), for an error that steps in `frame` do not pass on.
-    pub(super) fn handle(&self, frame: &Frame, error: &Stop) {
-        let mut timeouts = frame.ancestry().take_while(|it| it.kind == Kind::Timeout);
-        if timeouts.any(|it| it.is_opaque.get() && it.cancellation() > Belief::No) {
-            self.handled_unseen.borrow_mut().extend(bare_numbers(error));
+    pub(super) fn handle(&self, frame: &Rc<Frame>, error: &Stop) {
+        let frames = iter::successors(Some(frame.clone()), |it| {
+            it.parent.clone().filter(|_| it.kind == Kind::Timeout)
+        });
+        for frame in frames.filter(|it| it.cancellation() > Belief::No) {
+            self.handled.borrow_mut().extend(bare_numbers(error).map(|id| (id, frame.clone())));
         }
         self.receive(error);
     }
@@ -124,8 +127,12 @@ impl Failures {
         let reported = reports.iter().filter_map(Report::detail).flat_map(numbers);
         reported.for_each(|id| counts.entry(id).or_default()[1] += 1);
         for (id, [returned, reported]) in &counts {
-            let is_excused =
-                (*returned, *reported) == (1, 1) && self.handled_unseen.borrow().contains(id);
+            let is_excused = (*returned, *reported) == (1, 1)
+                && self
+                    .handled
+                    .borrow()
+                    .iter()
+                    .any(|(it, frame)| it == id && frame.is_opaque.get());
             assert!(
                 returned + reported == 1 || is_excused,
                 "G7: #{id} was returned {returned} and reported {reported} times in {printed:#?}"

@@ -16,7 +16,7 @@
 //! | A call may fail, and a wire be cut, in the runs that inject resets | The peer really has reset |
 //! | No deadline is checked beneath a shield | It depends on when the grace period started |
 //! | A bare error that the program kept across a wait need not surface again | It was returned to a caller, which is what G7 promises |
-//! | A bare error that was handled inside a cancelled `within` or arm may be reported too | The runtime drops an output that it cannot look into, and would rather repeat a failure than lose it |
+//! | A bare error that was handled inside a cancelled `within` or arm, or in a cancelled future that is then dropped, may be reported too | The runtime drops what it cannot look into, and would rather repeat a failure than lose it |
 
 mod failures;
 mod plan;

@@ -221,6 +221,7 @@ impl<'s, 'env> Place<'s, 'env> {
             }
             resume_unwind(panic)
         });
+        frame.is_opaque.set(false);
         let Err(error) = result else {
             member.ending.set(Ending::Succeeded);
             return Ok(());

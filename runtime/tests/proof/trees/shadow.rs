@@ -48,7 +48,7 @@ pub(super) struct Frame {
     pub disturbed: Cell<bool>,
     /// A scope or a shield in it ended with failures.
     pub blamed: Cell<bool>,
-    /// It is a `within` or an arm, whose output can be of any type.
+    /// It is a `within` or an arm, whose output can be of any type, or it never returned.
     pub is_opaque: Cell<bool>,
     pub buffer_limit: Cell<usize>,
     pub buffers: Cell<usize>,
@@ -67,7 +67,7 @@ impl Frame {
             told: Cell::default(),
             disturbed: Cell::default(),
             blamed: Cell::default(),
-            is_opaque: Cell::default(),
+            is_opaque: Cell::new(true),
             buffer_limit: Cell::new(usize::MAX),
             buffers: Cell::default(),
             joined: Cell::default(),

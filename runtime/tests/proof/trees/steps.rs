@@ -27,7 +27,7 @@ enum Bound {
 }
 
 /// A result that the program holds. Unless it is passed on, the program has received it.
-struct Kept<'a>(&'a World, &'a Frame, Result<(), Stop>);
+struct Kept<'a>(&'a World, &'a Rc<Frame>, Result<(), Stop>);
 
 impl Kept<'_> {
     fn take(&mut self) -> Result<(), Stop> {
@@ -175,7 +175,6 @@ impl<'s, 'env> Place<'s, 'env> {
     fn contender(&self) -> Rc<Frame> {
         let frame = Frame::new(Kind::Timeout, Some(&self.frame), Duration::MAX);
         frame.cancel(Belief::Maybe);
-        frame.is_opaque.set(true);
         frame
     }
 
@@ -235,7 +234,6 @@ impl<'s, 'env> Place<'s, 'env> {
             let budget = if is_shield { Duration::MAX } else { time };
             let frame = Frame::new(kind, Some(&self.frame), budget);
             check!(world, frame.cancellation() < Belief::Yes, "G3, G9: a cancelled body started");
-            frame.is_opaque.set(bound == Bound::Within);
             started.set(Some(frame.clone()));
             let result = if is_shield {
                 world.failures.begin_cleanup(name);
@@ -269,6 +267,7 @@ impl<'s, 'env> Place<'s, 'env> {
             return result;
         };
         world.check_joined(&frame);
+        frame.is_opaque.set(bound == Bound::Within || inner.get().is_none());
         let was_replaced = result.as_ref().is_err_and(|error| error.is::<ringfence::Cancelled>());
         match inner.get() {
             None => {
