@@ -19,6 +19,8 @@
 //! |---|---|
 //! | `tokio-io`, `futures-io` | `Adapter`, which gives a stream those crates' I/O traits |
 //! | `hyper` | `http`: a server and a client for HTTP/1.1 and HTTP/2 |
+//! | `tokio` | `Server::tokio`, which hosts a tokio runtime on each core |
+//! | `axum` | `HttpServer::serve_router`, to await from an async `main`, and `http::DeadlineLayer` |
 //! | `tls` | `tls`: rustls settings from PEM files, and TLS for that server and client |
 
 #![forbid(unsafe_code)]
@@ -56,7 +58,7 @@ pub use compat::Adapter;
 pub use copy::{Copied, CopyError, copy_both_ways};
 pub use resolve::lookup;
 pub use ringfence::io::Datagram;
-pub use serve::{Acceptor, Connection, Server, StopHandle, Stopped, accept_loop};
+pub use serve::{Acceptor, Connection, Listener, Server, StopHandle, Stopped, accept_loop};
 pub use target::ToSocketAddrs;
 pub use tcp::{SharedPort, TcpListener, TcpOptions, TcpStream};
 pub use udp::{UdpOptions, UdpSocket};

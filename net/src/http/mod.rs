@@ -16,6 +16,8 @@ pub use client::{Client, ClientBuilder, ClientError, ReplyBody};
 #[doc(no_inline)]
 pub use hyper;
 pub use rt::Executor;
+#[cfg(feature = "axum")]
+pub use server::{Deadline, DeadlineLayer};
 pub use server::{HttpServer, HttpService};
 
 use std::future::poll_fn;

@@ -1,8 +1,8 @@
 //! One core's part of a server, and what its handlers see.
 
-use super::StopHandle;
 use super::connections::{Waiting, accept, admit, close, log_failure};
 use super::limit::Limit;
+use super::{Listener, StopHandle};
 use crate::{TcpListener, TcpStream};
 use ringfence::buf::Pool;
 use ringfence::sync::Event;
@@ -48,7 +48,7 @@ pub struct Connection<'c> {
 }
 
 impl<'c> Connection<'c> {
-    /// The client's address.
+    /// The client's address. On a Unix socket it is `0.0.0.0:0`: ask the stream for its credentials.
     #[must_use]
     pub fn peer_addr(self) -> SocketAddr {
         self.peer
@@ -112,13 +112,15 @@ impl fmt::Debug for Connection<'_> {
 
 /// One core's listener, from [`Server::serve_with`](crate::Server::serve_with).
 #[must_use = "the core's share of the connections waits until it serves"]
-pub struct Acceptor {
-    pub(crate) listener: TcpListener,
+pub struct Acceptor<L = TcpListener> {
+    pub(crate) listener: L,
+    /// The other cores accept from duplicates of it.
+    pub(super) is_shared: bool,
     pub(crate) shared: Arc<Shared>,
     pub(crate) grace: Duration,
 }
 
-impl Acceptor {
+impl<L: Listener> Acceptor<L> {
     /// Runs `handler` for each of this core's connections. It returns when the server has been told
     /// to stop and they have all ended.
     ///
@@ -130,7 +132,7 @@ impl Acceptor {
     /// at the end of the grace period.
     pub async fn serve(
         self,
-        handler: impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
+        handler: impl AsyncFn(L::Stream, Connection<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
         let (listener, shared) = (self.listener, &*self.shared);
         let (stopping, handler, delay) =
@@ -145,7 +147,7 @@ impl Acceptor {
             if !ended.failures().is_empty() {
                 return Err(ended.into_cause());
             }
-            close(listener, &mut waiting).await?;
+            close(listener, self.is_shared, &mut waiting).await?;
             announce(s, stopping, delay);
             let in_its_turn = || announce(s, s.own(Event::new()), delay);
             Ok(admit(s, shared, in_its_turn, &mut waiting, handler).await?)
@@ -170,7 +172,7 @@ fn announce<'s>(
     stopping
 }
 
-impl fmt::Debug for Acceptor {
+impl<L: fmt::Debug> fmt::Debug for Acceptor<L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Acceptor").field("listener", &self.listener).finish_non_exhaustive()
     }
@@ -203,13 +205,13 @@ pub async fn accept_loop(
 
 /// Accepts first and then waits for room, since a core that held a place while it had no client
 /// could starve the others.
-async fn accept_for_ever<'s>(
+async fn accept_for_ever<'s, L: Listener>(
     scope: &'s Scope<'s, '_, io::Error>,
     shared: &'s Shared,
     stopping: &'s Event,
-    listener: &TcpListener,
-    waiting: &mut Waiting,
-    handler: &'s impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
+    listener: &L,
+    waiting: &mut Waiting<L::Stream>,
+    handler: &'s impl AsyncFn(L::Stream, Connection<'_>) -> io::Result<()>,
 ) -> io::Result<Infallible> {
     let mut warned = None;
     loop {

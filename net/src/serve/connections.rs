@@ -1,19 +1,21 @@
 //! The connections of one listener: taking them, and running a handler for each.
 
 use super::acceptor::{Connection, Shared};
-use crate::{TcpListener, TcpStream};
+use super::listener::{Listener, NO_ADDR, duplicate};
 use pin_project_lite::pin_project;
 use ringfence::sync::Event;
 use ringfence::time::{now, sleep};
 use ringfence::{Cancelled, Failure, Fault, Scope};
+use socket2::SockRef;
 use std::collections::VecDeque;
-use std::io;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
+use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
+use std::{io, iter};
 
 /// The pause after running out of descriptors or memory, when accepting again would fail at once.
 const BACK_OFF: Duration = Duration::from_millis(20);
@@ -24,15 +26,15 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 const LAST_CALL: usize = 4096;
 
 /// Connections that were accepted, and have no handler yet.
-pub(super) type Waiting = VecDeque<(TcpStream, SocketAddr)>;
+pub(super) type Waiting<S> = VecDeque<(S, SocketAddr)>;
 
 /// Takes the next connection, waiting out the errors that pass. `warned` is when it last logged one.
-pub(super) async fn accept(
-    listener: &TcpListener,
+pub(super) async fn accept<L: Listener>(
+    listener: &L,
     warned: &mut Option<Instant>,
-) -> io::Result<(TcpStream, SocketAddr)> {
+) -> io::Result<(L::Stream, SocketAddr)> {
     loop {
-        let error = match listener.accept().await {
+        let error = match listener.next().await {
             Err(error) if Cancelled::from_io(&error).is_none() => error,
             ended => return ended,
         };
@@ -55,29 +57,41 @@ pub(super) async fn accept(
 
 /// Closes a listener. It first takes the connections that the kernel has completed, which their
 /// clients believe to be open.
-pub(super) async fn close(listener: TcpListener, waiting: &mut Waiting) -> io::Result<()> {
-    let (listener, accepted) = listener.into_std().await?;
+pub(super) async fn close<L: Listener>(
+    listener: L,
+    is_shared: bool,
+    waiting: &mut Waiting<L::Stream>,
+) -> io::Result<()> {
+    let (listener, accepted) = if is_shared {
+        // `into_fds` would make it blocking for the other cores too. It holds no connection, because
+        // every accept was awaited to its end.
+        (duplicate(&{ listener })?, Vec::new())
+    } else {
+        listener.into_fds().await?
+    };
+    let listener = socket2::Socket::from(listener);
     listener.set_nonblocking(true)?;
     // An error can be one connection's own, and others may wait behind it.
     let is_empty = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
-    let attempts = listener.incoming().take(LAST_CALL);
+    let attempts = iter::repeat_with(|| listener.accept()).take(LAST_CALL);
     let backlog = attempts.take_while(|attempt| !attempt.as_ref().is_err_and(is_empty)).flatten();
     // One that has no peer any more was reset.
-    let adopt = |stream: std::net::TcpStream| {
-        let peer = stream.peer_addr().ok()?;
-        Some((TcpStream::from_std(stream).ok()?, peer))
+    let adopt = |fd: OwnedFd| {
+        let peer = SockRef::from(&fd).peer_addr().ok()?.as_socket().unwrap_or(NO_ADDR);
+        Some((L::stream_from_fd(fd).ok()?, peer))
     };
+    let backlog = backlog.map(|(stream, _)| stream.into());
     waiting.extend(accepted.into_iter().chain(backlog).filter_map(adopt));
     Ok(())
 }
 
 /// Gives each waiting connection a task, as the limit allows. If cancelled, the rest still wait.
-pub(super) async fn admit<'s>(
+pub(super) async fn admit<'s, S: 's>(
     scope: &'s Scope<'s, '_, io::Error>,
     shared: &'s Shared,
     stopping: impl Fn() -> &'s Event,
-    waiting: &mut Waiting,
-    handler: &'s impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
+    waiting: &mut Waiting<S>,
+    handler: &'s impl AsyncFn(S, Connection<'_>) -> io::Result<()>,
 ) -> Result<(), Cancelled> {
     while !waiting.is_empty() {
         shared.limit.take().await?;

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 /// Descriptors that are left for all but connections: so many, and so many more for each core.
 const SPARE: usize = 32;
-const SPARE_EACH_CORE: usize = 8;
+const SPARE_EACH_CORE: usize = 16;
 
 /// How often a core that waits for room asks for it. An idle connection takes 100 ms to close.
 const BETWEEN_DEMANDS: Duration = Duration::from_millis(150);

@@ -3,9 +3,11 @@
 mod acceptor;
 mod connections;
 mod limit;
+mod listener;
 mod server;
 mod stop;
 
 pub use acceptor::{Acceptor, Connection, accept_loop};
+pub use listener::Listener;
 pub use server::Server;
 pub use stop::{StopHandle, Stopped};

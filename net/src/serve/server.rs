@@ -1,18 +1,20 @@
 //! Serving on every core until told to stop.
 
 use super::acceptor::Shared;
-use super::{Acceptor, Connection, StopHandle, Stopped, limit};
-use crate::{SharedPort, TcpStream};
+use super::listener::{NO_ADDR, Source, duplicate};
+use super::{Acceptor, Connection, Listener, StopHandle, Stopped, limit};
+use crate::{SharedPort, TcpListener};
 use ringfence::signal::{Signal, Signals};
 use ringfence::{
     CancelHandle, Cores, Driver, Fault, Runtime, Scope, ScopeError, Spawner, core_count, scope,
 };
+use std::marker::PhantomData;
 use std::net::SocketAddr;
-use std::sync::{Arc, Barrier, OnceLock};
+use std::sync::{Arc, Barrier, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{fmt, io, panic, thread};
 
-/// A TCP server on every core, which stops gracefully.
+/// A TCP or Unix socket server on every core, which stops gracefully.
 ///
 /// When it is told to stop, it closes its listeners, tells the handlers, and lets them finish. At
 /// the end of the grace period it cancels what is left with
@@ -34,9 +36,13 @@ use std::{fmt, io, panic, thread};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "a server does nothing until `serve` is called"]
-pub struct Server {
-    port: SharedPort,
+pub struct Server<L = TcpListener> {
+    source: Source,
+    addr: SocketAddr,
+    listener: PhantomData<fn() -> L>,
     cores: Cores,
+    #[cfg(feature = "tokio")]
+    tokio: Option<bool>,
     /// `None` leaves it to the limit on descriptors.
     max_connections: Option<usize>,
     grace: Duration,
@@ -50,9 +56,43 @@ type CoreStart = dyn Fn(&Spawner) -> io::Result<()> + Send + Sync;
 impl Server {
     /// A server on `port`, with all the allowed cores.
     pub fn new(port: SharedPort) -> Server {
+        Server::with_source(port.local_addr(), Source::Port(port))
+    }
+
+    /// The address that it listens on.
+    #[must_use]
+    pub fn local_addr(&self) -> SocketAddr {
+        self.addr
+    }
+
+    /// How many connections fit the process's limit on descriptors, if each needs `descriptors_each`,
+    /// its own included. It leaves out those that are open, and a few for each core. It is at least 1.
+    #[must_use]
+    pub fn capacity(descriptors_each: usize) -> usize {
+        limit::capacity(descriptors_each)
+    }
+}
+
+impl<L: Listener> Server<L> {
+    /// A server on a listener that exists: a [`UnixListener`](crate::UnixListener), or one that was
+    /// inherited, as from systemd. All cores accept from it, and whichever is first gets a connection.
+    /// A stop closes only this process's hold on it.
+    ///
+    /// # Errors
+    /// If it is simulated, or no descriptor is free.
+    pub fn from_listener(listener: L) -> io::Result<Self> {
+        let addr = listener.as_ref().local_addr()?.as_ip().unwrap_or(NO_ADDR);
+        Ok(Server::with_source(addr, Source::OneListener(duplicate(&listener)?)))
+    }
+
+    fn with_source(addr: SocketAddr, source: Source) -> Self {
         Server {
-            port,
+            source,
+            addr,
+            listener: PhantomData,
             cores: Cores::new(),
+            #[cfg(feature = "tokio")]
+            tokio: None,
             max_connections: None,
             grace: Duration::from_secs(10),
             signals: None,
@@ -62,28 +102,27 @@ impl Server {
     }
 
     /// The cores to run on, and their runtimes' settings.
-    pub fn cores(self, cores: Cores) -> Server {
+    pub fn cores(self, cores: Cores) -> Self {
         Server { cores, ..self }
+    }
+
+    /// Whether each core [hosts tokio](ringfence::Builder::tokio), whatever its `cores` say.
+    #[cfg(feature = "tokio")]
+    pub fn tokio(self, host: bool) -> Self {
+        Server { tokio: Some(host), ..self }
     }
 
     /// The most handlers that run at once, on all cores together (at least 1). At the limit each
     /// core holds one more connection, and the rest wait in the kernel's backlog.
     ///
-    /// The default is 10,000, or the [`capacity`](Self::capacity) for two descriptors each if that is
+    /// The default is 10,000, or the [`capacity`](Server::capacity) for two descriptors each if that is
     /// less, so that every handler can open a file or another connection.
-    pub fn max_connections(self, max_connections: usize) -> Server {
+    pub fn max_connections(self, max_connections: usize) -> Self {
         Server { max_connections: Some(max_connections), ..self }
     }
 
-    /// How many connections fit the process's limit on descriptors, if each needs `descriptors_each`,
-    /// its own included. It leaves out those that are open, and a few for each core. It is at least 1.
-    #[must_use]
-    pub fn capacity(descriptors_each: usize) -> usize {
-        limit::capacity(descriptors_each)
-    }
-
     /// How long open connections may go on once it is told to stop (10 seconds by default).
-    pub fn grace(self, grace: Duration) -> Server {
+    pub fn grace(self, grace: Duration) -> Self {
         Server { grace, ..self }
     }
 
@@ -95,7 +134,7 @@ impl Server {
     ///
     /// # Errors
     /// As for [`Signals::new`].
-    pub fn stop_on_signals(self) -> io::Result<Server> {
+    pub fn stop_on_signals(self) -> io::Result<Self> {
         Ok(Server { signals: Some(Signals::new([Signal::Terminate, Signal::Interrupt])?), ..self })
     }
 
@@ -104,7 +143,7 @@ impl Server {
     pub fn on_core_start(
         mut self,
         start: impl Fn(&Spawner) -> io::Result<()> + Send + Sync + 'static,
-    ) -> Server {
+    ) -> Self {
         self.on_core_start.push(Box::new(start));
         self
     }
@@ -113,12 +152,6 @@ impl Server {
     #[must_use]
     pub fn stop_handle(&self) -> StopHandle {
         self.stop.clone()
-    }
-
-    /// The address that it listens on.
-    #[must_use]
-    pub fn local_addr(&self) -> SocketAddr {
-        self.port.local_addr()
     }
 
     /// Runs `handler` for each connection, and blocks the calling thread until the server has
@@ -134,7 +167,7 @@ impl Server {
     /// Inside a runtime.
     pub fn serve(
         self,
-        handler: impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()> + Sync,
+        handler: impl AsyncFn(L::Stream, Connection<'_>) -> io::Result<()> + Sync,
     ) -> io::Result<Stopped> {
         self.serve_with(async |acceptor, _| acceptor.serve(&handler).await)
     }
@@ -152,10 +185,15 @@ impl Server {
     /// Inside a runtime, and with a panic from that scope.
     pub fn serve_with<'env>(
         self,
-        each_core: impl for<'s> AsyncFn(Acceptor, &'s Scope<'s, 'env, io::Error>) -> io::Result<()>
+        each_core: impl for<'s> AsyncFn(Acceptor<L>, &'s Scope<'s, 'env, io::Error>) -> io::Result<()>
         + Sync,
     ) -> io::Result<Stopped> {
-        let Server { port, cores, max_connections, grace, signals, stop, on_core_start } = self;
+        let Server { source, cores, max_connections, grace, signals, stop, on_core_start, .. } =
+            self;
+        #[cfg(feature = "tokio")]
+        let cores = self.tokio.into_iter().fold(cores, Cores::tokio);
+        let is_shared = matches!(source, Source::OneListener(_));
+        let source = Mutex::new(Some(source));
         let max_connections = max_connections.unwrap_or_else(|| Server::capacity(2).min(10_000));
         let shared = Arc::new(Shared::new(max_connections, stop.clone())?);
         let all_listen = OnceLock::new();
@@ -164,14 +202,21 @@ impl Server {
         let run = || {
             cores.run(async |_| {
                 // No core accepts before all listen, or it could use up the descriptors first.
-                let listener = port.listener();
+                let source = || source.lock().unwrap_or_else(PoisonError::into_inner);
+                let listener = source().as_ref().expect("it stays until all listen").listener();
                 all_listen.get_or_init(|| Barrier::new(core_count().unwrap_or(1))).wait();
+                // Or it would go on listening after the cores have closed theirs.
+                source().take();
                 let listener = listener?;
                 let service = scope("server").cancel_on(stop.serving()).fail_fast(async |s| {
                     on_core_start.iter().try_for_each(|start| start(&s.spawner()))?;
-                    each_core(Acceptor { listener, shared: shared.clone(), grace }, s).await
+                    let acceptor = Acceptor { listener, is_shared, shared: shared.clone(), grace };
+                    // Boxed, or a handler's future could nest too deeply for the compiler.
+                    Box::pin(each_core(acceptor, s)).await
                 });
-                service.await.or_else(unless_forced)
+                let ended = service.await;
+                stop.note_joined();
+                ended.or_else(unless_forced)
             })
         };
         run_watched(run, stop.watch(signals.as_ref(), grace))?.map_err(ScopeError::into_cause)?;
@@ -179,10 +224,10 @@ impl Server {
     }
 }
 
-impl fmt::Debug for Server {
+impl<L> fmt::Debug for Server<L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server")
-            .field("port", &self.port)
+            .field("source", &self.source)
             .field("cores", &self.cores)
             .finish_non_exhaustive()
     }

@@ -28,7 +28,9 @@ struct State {
     accepting: CancelHandle,
     forced_at: OnceLock<Instant>,
     serving: CancelHandle,
+    joined_at: Mutex<Option<Instant>>,
     forced: AtomicUsize,
+    tokio_tasks_dropped: AtomicUsize,
     reports: Mutex<Vec<Report>>,
 }
 
@@ -41,7 +43,9 @@ impl StopHandle {
             accepting: CancelHandle::new(),
             forced_at: OnceLock::new(),
             serving: CancelHandle::new(),
+            joined_at: Mutex::default(),
             forced: AtomicUsize::new(0),
+            tokio_tasks_dropped: AtomicUsize::new(0),
             reports: Mutex::default(),
         }))
     }
@@ -96,7 +100,9 @@ impl StopHandle {
     }
 
     pub(super) fn note_report(&self, report: &Report) {
-        if self.is_stopping() {
+        if let ReportKind::TokioTasksDropped(count) = report.kind() {
+            self.0.tokio_tasks_dropped.fetch_add(count, Ordering::Relaxed);
+        } else if self.is_stopping() {
             let mut reports = self.0.reports.lock().unwrap_or_else(PoisonError::into_inner);
             // What was abandoned comes last and matters most, and a thread pool bounds it.
             if reports.len() < REPORT_LIMIT || report.kind() == ReportKind::Abandoned {
@@ -129,17 +135,29 @@ impl StopHandle {
             sleep(SLOW_JOIN).await?;
             log::warn!(
                 target: "ringfence",
-                "still waiting for work that cannot be cancelled: a blocking job, a shield or a disk"
+                "still waiting for work that cannot be cancelled: a blocking job, a shield, a disk or tokio's tasks"
             );
             Ok(())
         });
         watching.await.map_err(|error| error.into_cause())
     }
 
-    /// Called when every core has been joined.
+    /// Called as each core's service scope returns. A hosted tokio's last second comes after that.
+    pub(super) fn note_joined(&self) {
+        let mut joined_at = self.0.joined_at.lock().unwrap_or_else(PoisonError::into_inner);
+        *joined_at = Some(now());
+    }
+
+    /// Called when every core has ended.
     pub(super) fn conclude(&self) -> Stopped {
-        let (state, end) = (&*self.0, now());
-        let forced_at = state.forced_at.get().copied().unwrap_or(end);
+        let (state, now) = (&*self.0, now());
+        let joined_at =
+            state.joined_at.lock().unwrap_or_else(PoisonError::into_inner).unwrap_or(now);
+        // A grace period that ended after every core had drained forced nothing.
+        let (forced_at, end) = match state.forced_at.get() {
+            Some(&forced_at) if forced_at < joined_at => (forced_at, now),
+            _ => (joined_at, joined_at),
+        };
         let reports = mem::take(&mut *state.reports.lock().unwrap_or_else(PoisonError::into_inner));
         let (abandoned, reports) =
             reports.into_iter().partition(|report| report.kind() == ReportKind::Abandoned);
@@ -147,6 +165,7 @@ impl StopHandle {
             forced: state.forced.load(Ordering::Relaxed),
             abandoned,
             reports,
+            tokio_tasks_dropped: state.tokio_tasks_dropped.load(Ordering::Relaxed),
             drained_in: state.asked_at.get().map_or(Duration::ZERO, |&at| forced_at - at),
             joined_in: end - forced_at,
         }
@@ -176,6 +195,9 @@ pub struct Stopped {
     pub abandoned: Vec<Report>,
     /// What else was reported while it stopped, such as cleanup that overran. The first 1,024.
     pub reports: Vec<Report>,
+    /// Tasks of hosted tokio runtimes that had not ended, and were dropped. Pools keep such tasks, so
+    /// they do not make the stop unclean.
+    pub tokio_tasks_dropped: usize,
     /// How much of the grace period was used.
     pub drained_in: Duration,
     /// From the end of the grace period until every core was joined. Zero if they ended within it.
@@ -198,6 +220,9 @@ impl fmt::Display for Stopped {
         write!(f, "stopped after {:.1?}; connections forced: {}", self.drained_in, self.forced)?;
         if !self.joined_in.is_zero() {
             write!(f, "; joined in {:.1?}", self.joined_in)?;
+        }
+        if self.tokio_tasks_dropped > 0 {
+            write!(f, "; tokio tasks dropped: {}", self.tokio_tasks_dropped)?;
         }
         self.abandoned.iter().try_for_each(|report| write!(f, "; {report}"))?;
         match self.reports.as_slice() {

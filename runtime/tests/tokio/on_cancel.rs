@@ -34,7 +34,7 @@ fn the_action_does_not_run_for_a_future_that_ended_or_never_began() {
             on_cancel("late", LONG, async { panic!() }, async |_| -> io::Result<()> { panic!() })
                 .await
         });
-        assert_eq!(late.await.map(|()| ()).unwrap_err().kind(), io::ErrorKind::TimedOut);
+        assert_eq!(late.await.unwrap_err().kind(), io::ErrorKind::TimedOut);
     });
 }
 

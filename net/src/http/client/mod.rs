@@ -25,6 +25,8 @@ mod attempt;
 
 mod reply;
 
+mod current;
+
 pub use error::ClientError;
 pub use reply::ReplyBody;
 pub use settings::ClientBuilder;

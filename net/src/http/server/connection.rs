@@ -63,7 +63,7 @@ impl HttpServer {
         // A request that is cleaning up still counts, so a client gains nothing by resetting streams.
         let connection = scope(SCOPE).limit(MAX_STREAMS as usize).supervise(log_panic, async |s| {
             let mut watch = s.spawn_background("watch", watch(link, self, stopping));
-            let peer = self.peer_addr.then(|| socket.peer_addr().ok()?.as_ip()).flatten();
+            let peer = self.add_peer.and_then(|add| Some((socket.peer_addr().ok()?.as_ip()?, add)));
             let requests = Requests { scope: s, link, service, timeout: self.timeout, peer };
             let http1 = Http1::new(link);
             let ending = {

@@ -20,21 +20,34 @@ mod http1;
 mod http2;
 mod watch;
 
+#[cfg(feature = "axum")]
+mod deadline_layer;
+#[cfg(feature = "axum")]
+mod router;
+
+#[cfg(feature = "axum")]
+pub use deadline_layer::{Deadline, DeadlineLayer};
+
 use super::BoxError;
-use crate::{Server, Stopped};
+use crate::{Acceptor, Listener, Server, Stopped};
 use bytes::Bytes;
 use eviction::Connections;
 use hyper::body::{Body, Incoming};
+use hyper::http::Extensions;
 use hyper::{Request, Response};
 use link::Link;
 use ringfence::sync::Event;
 use ringfence::{ScopeError, Spawner, scope};
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 use tower_service::Service;
 
 /// The most that a request's head may take, in either protocol.
 const MAX_HEAD: u32 = 64 * 1024;
+
+/// Tells a request its client's address.
+type AddPeer = fn(&mut Extensions, SocketAddr);
 
 /// A tower service that answers HTTP requests, such as an axum `Router`. It is cloned for each
 /// request, and need not be `Send`.
@@ -72,7 +85,7 @@ pub struct HttpServer {
     send_timeout: Duration,
     /// How long a connection that is closing waits for a client that is about to send.
     patience: Duration,
-    peer_addr: bool,
+    add_peer: Option<AddPeer>,
     #[cfg(feature = "tls")]
     tls: Option<std::sync::Arc<rustls::ServerConfig>>,
 }
@@ -91,7 +104,7 @@ impl HttpServer {
             header_timeout: Duration::from_secs(30),
             send_timeout: Duration::from_secs(60),
             patience: Duration::from_secs(1),
-            peer_addr: false,
+            add_peer: None,
             #[cfg(feature = "tls")]
             tls: None,
         }
@@ -120,7 +133,8 @@ impl HttpServer {
     /// Puts the client's `SocketAddr` in the extensions of each request, at the cost of an
     /// allocation. axum finds it with `Extension<SocketAddr>`.
     pub fn peer_addr_extension(self, peer_addr: bool) -> Self {
-        Self { peer_addr, ..self }
+        let add: AddPeer = |extensions, peer| _ = extensions.insert(peer);
+        Self { add_peer: peer_addr.then_some(add), ..self }
     }
 
     /// Serves over TLS. Unless `config` names protocols, HTTP/2, HTTP/1.1 and HTTP/1.0 are offered.
@@ -149,34 +163,41 @@ impl HttpServer {
     /// Inside a runtime.
     pub fn serve<S: HttpService>(
         &self,
-        server: Server,
+        server: Server<impl Listener>,
         service: impl Fn(&Spawner) -> io::Result<S> + Sync,
     ) -> io::Result<Stopped> {
-        server.serve_with(async |acceptor, _| {
-            let settings =
-                HttpServer { patience: self.patience.min(acceptor.grace / 2), ..self.clone() };
-            let (shared, stopping) = (acceptor.shared.clone(), Event::new());
-            let connections = Connections::default();
-            // Its connections inherit that.
-            connection::send_at_once(acceptor.listener.as_ref());
-            let served = scope("service").supervise(connection::log_panic, async |s| {
-                s.spawn_background("stopping", async {
-                    shared.stop.stopping().await?;
-                    stopping.set();
-                    Ok(())
-                });
-                s.spawn_background("eviction", async {
-                    Ok(shared.limit.make_room(|count| connections.close_idle(count)).await?)
-                });
-                let service = service(&s.spawner())?;
-                let served = acceptor.serve(async |stream, _| {
-                    let link = Link::new(stream.as_ref());
-                    connections.add(&link);
-                    settings.serve_link(link, stream.into(), &service, stopping.wait()).await
-                });
-                served.await
+        server
+            .serve_with(async |acceptor, _| self.serve_core(acceptor, async |it| service(it)).await)
+    }
+
+    async fn serve_core<S: HttpService>(
+        &self,
+        acceptor: Acceptor<impl Listener>,
+        service: impl AsyncFnOnce(&Spawner) -> io::Result<S>,
+    ) -> io::Result<()> {
+        let settings =
+            HttpServer { patience: self.patience.min(acceptor.grace / 2), ..self.clone() };
+        let (shared, stopping) = (acceptor.shared.clone(), Event::new());
+        let connections = Connections::default();
+        // Its connections inherit that.
+        connection::send_at_once(acceptor.listener.as_ref());
+        let served = scope("service").supervise(connection::log_panic, async |s| {
+            s.spawn_background("stopping", async {
+                shared.stop.stopping().await?;
+                stopping.set();
+                Ok(())
             });
-            served.await.map_err(ScopeError::into_cause)
-        })
+            s.spawn_background("eviction", async {
+                Ok(shared.limit.make_room(|count| connections.close_idle(count)).await?)
+            });
+            let service = service(&s.spawner()).await?;
+            let served = acceptor.serve(async |stream, _| {
+                let link = Link::new(stream.as_ref());
+                connections.add(&link);
+                settings.serve_link(link, stream.into(), &service, stopping.wait()).await
+            });
+            served.await
+        });
+        served.await.map_err(ScopeError::into_cause)
     }
 }

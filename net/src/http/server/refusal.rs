@@ -1,6 +1,5 @@
 //! The answers that the server gives in the service's stead.
 
-use super::head::Asked;
 use hyper::header::HeaderValue;
 use hyper::{Response, StatusCode};
 
@@ -49,8 +48,8 @@ pub(super) const UNKNOWN_CODING: Refusal = Refusal {
 
 impl Refusal {
     #[cold]
-    pub(super) fn response(&self, asked: Asked) -> Response<&'static str> {
-        let grpc_status = self.grpc_status.filter(|_| asked.is_grpc);
+    pub(super) fn response(&self, is_grpc: bool) -> Response<&'static str> {
+        let grpc_status = self.grpc_status.filter(|_| is_grpc);
         let mut response = Response::new(if grpc_status.is_some() { "" } else { self.why });
         let mut set =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));

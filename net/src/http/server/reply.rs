@@ -55,7 +55,7 @@ pub(super) fn streamed<B>(link: &Rc<Link>, asked: Asked, head: Parts, frames: Ou
 
 #[cold]
 pub(super) fn refuse<B>(link: &Rc<Link>, asked: Asked, refusal: &Refusal) -> Reply<B> {
-    let (head, text) = refusal.response(asked).into_parts();
+    let (head, text) = refusal.response(asked.is_grpc).into_parts();
     if asked.is_head {
         return without_body(link, asked, head, Some(text.len() as u64));
     }

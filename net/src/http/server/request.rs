@@ -1,11 +1,11 @@
 //! One request: a child of its connection's scope, of which hyper holds only a handle.
 
-use super::connection;
 use super::head::{self, Asked, Terms};
 use super::link::{Input, Link, Pause};
 use super::refusal::{self, Refusal};
 use super::reply::{self, Reply};
 use super::streaming;
+use super::{AddPeer, connection};
 use crate::http::{BoxError, HttpService};
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
@@ -27,7 +27,7 @@ pub(super) struct Requests<'s, 'env, S> {
     pub(super) link: &'s Rc<Link>,
     pub(super) service: &'s S,
     pub(super) timeout: Duration,
-    pub(super) peer: Option<SocketAddr>,
+    pub(super) peer: Option<(SocketAddr, AddPeer)>,
 }
 
 impl<'s, S: HttpService> Requests<'s, '_, S> {
@@ -43,7 +43,7 @@ impl<'s, S: HttpService> Requests<'s, '_, S> {
             Ok(terms) => terms,
             Err(refusal) => return Handle::new(link, asked, Err(refusal)),
         };
-        peer.into_iter().for_each(|peer| _ = request.extensions_mut().insert(peer));
+        peer.into_iter().for_each(|(peer, add)| add(request.extensions_mut(), peer));
         // Lent to the body, because what is moved into it is copied at every layer of the scope.
         let (mut request, budget) = (Some(request), timeout.min(budget));
         let task = connection.spawn("request", async move {
@@ -99,7 +99,7 @@ fn refusal_for(error: &ScopeError<BoxError>) -> Option<&'static Refusal> {
     error.cancelled().map(cancelled_by).or(has_failed.then_some(&refusal::FAILED))
 }
 
-fn cancelled_by(cancelled: &Cancelled) -> &'static Refusal {
+pub(super) fn cancelled_by(cancelled: &Cancelled) -> &'static Refusal {
     match cancelled.reason() {
         Reason::Deadline => &refusal::LATE,
         // This is how the task of a handler that panicked ends.
