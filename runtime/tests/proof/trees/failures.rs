@@ -4,7 +4,7 @@
 //! error that it does not pass on, and the hook prints every report.
 
 use super::shadow::{Belief, Frame, Kind};
-use ringfence::{Report, ReportKind};
+use ringfence::{QuorumError, Report, ReportKind, ScopeError};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -69,7 +69,18 @@ fn bare_numbers(error: &Stop) -> impl Iterator<Item = u32> {
 impl Failures {
     /// Numbers the error with which a task, a `defer` or a shield ends.
     pub(super) fn inject(&self, id: u32, error: Stop, is_certain: bool) -> Stop {
-        self.required.borrow_mut().extend(is_certain.then_some(id));
+        // Passing a scope's failures on makes no new one, and theirs are required already.
+        let mut inner = &error;
+        while let Some(Numbered(_, next)) = inner.downcast_ref() {
+            inner = next;
+        }
+        let of_scope = match inner.downcast_ref() {
+            Some(QuorumError::NotReached(error)) => Some(error),
+            _ => inner.downcast_ref::<ScopeError<Stop>>(),
+        };
+        let is_new =
+            of_scope.is_none_or(|it| it.failures().len() + it.cleanup_failures().len() == 0);
+        self.required.borrow_mut().extend((is_certain && is_new).then_some(id));
         Box::new(Numbered(Number(id), error))
     }
 
@@ -107,6 +118,11 @@ impl Failures {
 
     pub(super) fn end_cleanup(&self, name: &'static str) {
         self.unfinished.borrow_mut().remove(name);
+    }
+
+    /// A supervisor has taken this skipped cleanup.
+    pub(super) fn answer_for(&self, name: &'static str) {
+        self.answered.borrow_mut().insert(name);
     }
 
     /// The cleanup beneath a scope that was reported as skipped, and that no scope inside has had.

@@ -15,6 +15,7 @@
 //! | A wait on a pool may go on at rest, while buffers are held or reserved | A limit can deadlock |
 //! | A call may fail, and a wire be cut, in the runs that inject resets | The peer really has reset |
 //! | No deadline is checked beneath a shield | It depends on when the grace period started |
+//! | An error that only passes on a scope's failures need not show its own number | Those failures must show theirs |
 //! | A bare error that the program kept across a wait need not surface again | It was returned to a caller, which is what G7 promises |
 //! | A bare error that was handled inside a cancelled `within` or arm, or in a cancelled future that is then dropped, may be reported too | The runtime drops what it cannot look into, and would rather repeat a failure than lose it |
 

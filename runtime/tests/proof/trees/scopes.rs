@@ -9,7 +9,6 @@ use crate::combinators::catch;
 use ringfence::{CancelHandle, Failure, Fault, ScopeError, scope};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::panic::resume_unwind;
 use std::rc::Rc;
@@ -103,12 +102,12 @@ pub(super) async fn run_scope<'env>(
         owned: Cell::default(),
     });
     let body = Member::new(world, &frame);
-    let (supervised, skipped) = (RefCell::new(Vec::new()), RefCell::new(BTreeSet::new()));
+    let supervised = RefCell::new(Vec::new());
     let policy = |failure: Failure<Stop>| {
         match failure.fault() {
             _ if !plan.supervised => return ControlFlow::Break(failure),
             Fault::Panic(panic) => check_planned(world, &panic.message().to_owned()),
-            Fault::Skipped(_) => _ = skipped.borrow_mut().insert(failure.task()),
+            Fault::Skipped(_) => world.failures.answer_for(failure.task()),
             _ => supervised.borrow_mut().push(failure.task()),
         }
         world.failures.receive(&failure);
@@ -146,9 +145,7 @@ pub(super) async fn run_scope<'env>(
     });
     world.log(0, if result.is_ok() { "scope succeeded" } else { "scope failed" });
     let cleanup = result.as_ref().err().map_or(&[][..], ScopeError::cleanup_failures);
-    let has = |name: &&str| {
-        skipped.borrow().contains(name) || cleanup.iter().any(|it| it.task() == *name)
-    };
+    let has = |name: &&str| cleanup.iter().any(|it| it.task() == *name);
     check!(world, must_have.iter().all(has), "G6: a scope does not answer for {must_have:?}");
     check_result(world, &ledger, &body, supervised.into_inner(), &result);
     result.map_err(|error| {

@@ -3,7 +3,7 @@
 use super::failures::{Stop, name};
 use super::plan::{Step, Steps};
 use super::scopes::{Ledger, run_scope};
-use super::shadow::{Belief, Frame, Kind};
+use super::shadow::{Belief, Frame, Kind, OnDrop};
 use super::world::{World, check};
 use crate::combinators::{catch, join, rewrap, select};
 use ringfence::task::yield_now;
@@ -196,8 +196,10 @@ impl<'s, 'env> Place<'s, 'env> {
                 result = arm(&frames[1], b) => result,
             }
         });
+        // Also if it is dropped while it joins its arms, having seen a cancellation.
+        let disturbed = OnDrop(|| self.frame.disturb());
         let selected = selected.await;
-        self.frame.disturb();
+        drop(disturbed);
         let selected = selected.unwrap_or_else(|panic| resume_unwind(panic));
         frames.iter().for_each(|frame| frame.joined.set(true));
         world.check_joined(&frames[0]);
@@ -212,9 +214,10 @@ impl<'s, 'env> Place<'s, 'env> {
     async fn race(&self, jobs: [&'env Steps; 2]) -> Result<(), Stop> {
         let (world, name) = (self.world, name(self.world.next_id()));
         let jobs = jobs.map(async |steps| self.run_failing(&self.contender(), steps).await);
+        let disturbed = OnDrop(|| self.frame.disturb());
         let result = catch(scope(name).race(jobs)).await;
         let skipped = world.failures.answer_for_skipped(name);
-        self.frame.disturb();
+        drop(disturbed);
         let result = result.unwrap_or_else(|panic| resume_unwind(panic));
         check!(
             world,
