@@ -59,7 +59,8 @@ fn the_check_sees_every_way_to_name_a_module() {
 #[test]
 fn the_files_that_a_contributor_is_sent_to_exist() {
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let bases = ["", "runtime/src", "runtime/src/io/socket"].map(|base| repository.join(base));
+    let bases = ["", "runtime/src", "runtime/src/io/socket", "net/src/http/server"]
+        .map(|base| repository.join(base));
     for page in ["docs/architecture.md", "CONTRIBUTING.md"] {
         let text = fs::read_to_string(repository.join(page)).unwrap();
         let quoted = text.split('`').skip(1).step_by(2).filter(|it| !it.contains(' '));

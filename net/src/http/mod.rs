@@ -5,7 +5,7 @@
 mod deadline;
 mod trace;
 
-mod dormant;
+mod poll_on_wake;
 mod rt;
 
 mod client;

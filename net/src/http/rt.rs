@@ -1,6 +1,6 @@
 //! hyper's executor and timer, tied to a scope.
 
-use super::dormant::Dormant;
+use super::poll_on_wake::PollOnWake;
 use hyper::rt;
 use ringfence::time::{now, sleep_until};
 use ringfence::{Cancelled, Local, Spawner};
@@ -57,7 +57,7 @@ impl rt::Timer for Executor {
 struct Sleep {
     /// `None` is never.
     deadline: Option<Instant>,
-    alarm: Option<(Instant, Dormant<Alarm>)>,
+    alarm: Option<(Instant, PollOnWake<Alarm>)>,
     scope: Local<Spawner>,
 }
 
@@ -78,7 +78,7 @@ impl Future for Sleep {
         let sleep = self.get_mut();
         while let Some(deadline) = sleep.deadline {
             sleep.alarm.take_if(|(at, _)| *at > deadline);
-            let set = || (deadline, Dormant::new(alarm(&sleep.scope, deadline)));
+            let set = || (deadline, PollOnWake::new(alarm(&sleep.scope, deadline)));
             let (at, alarm) = sleep.alarm.get_or_insert_with(set);
             let (is_due, rang) = (*at == deadline, ready!(Pin::new(alarm).poll(cx)));
             sleep.alarm = None;

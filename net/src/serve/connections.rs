@@ -5,7 +5,7 @@ use super::listener::{Listener, NO_ADDR, duplicate};
 use pin_project_lite::pin_project;
 use ringfence::sync::Event;
 use ringfence::time::{now, sleep};
-use ringfence::{Cancelled, Failure, Fault, Scope};
+use ringfence::{Cancelled, Failure, Fault, Scope, ScopeError};
 use socket2::SockRef;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -134,10 +134,22 @@ impl<F: Future> Future for Serving<'_, F> {
     }
 }
 
-/// Peers can cause errors at will, so those are logged only on request.
+/// Peers can cause errors at will, so those are logged only on request. Cleanup that failed is the
+/// program's own trouble, and is reported.
 pub(super) fn log_failure(failure: Failure<io::Error>) -> ControlFlow<Failure<io::Error>> {
-    let level =
-        if let Fault::Panic(_) = failure.fault() { log::Level::Error } else { log::Level::Debug };
-    log::log!(target: "ringfence", level, "{:?}", failure.to_string());
+    let task = failure.task();
+    match failure.into_fault() {
+        Fault::Error(error) => match error.downcast::<ScopeError<io::Error>>() {
+            Ok(error) if !error.cleanup_failures().is_empty() => error.report(),
+            error => {
+                log::debug!(target: "ringfence", "`{task}` failed: {:?}", error.map_or_else(|it| it.to_string(), |it| format!("{it:#}")))
+            }
+        },
+        Fault::Panic(panic) => {
+            log::error!(target: "ringfence", "`{task}` panicked: {:?}", panic.message())
+        }
+        // Skipped cleanup has been reported already.
+        _ => {}
+    }
     ControlFlow::Continue(())
 }

@@ -400,3 +400,35 @@ fn a_connection_that_fails_at_the_stop_does_not_cost_those_behind_it() {
         },
     );
 }
+
+#[test]
+fn the_failed_cleanup_of_a_connection_is_reported_and_its_other_errors_are_not() {
+    ringfence_testkit::with_every_backend(|builder| {
+        let (tell, told) = std::sync::mpsc::channel();
+        let builder = builder.on_report(move |report| tell.send(report.to_string()).unwrap());
+        ringfence_testkit::run(&builder, async {
+            let (listener, handled) =
+                (TcpListener::bind(ANY_PORT).unwrap(), std::cell::Cell::new(0));
+            let handler = async |_: TcpStream, _: ringfence_net::Connection<'_>| {
+                let saving = ringfence::scope("save").fail_fast(async |s| {
+                    if handled.replace(handled.get() + 1) == 0 {
+                        return Err(io::Error::other("the peer's fault"));
+                    }
+                    s.defer("flush", LONG, async { Err(io::Error::other("disk full")) });
+                    Ok(())
+                });
+                Ok(saving.await?)
+            };
+            let serving = ringfence::scope("test").fail_fast(async |s| {
+                s.spawn_background("server", ringfence_net::accept_loop(&listener, 8, handler));
+                for _ in 0..2 {
+                    TcpStream::connect(listener.local_addr()?).await?.recv(s.pool()).await?;
+                }
+                Ok(())
+            });
+            serving.await.unwrap();
+        });
+        let told = Vec::from_iter(told.try_iter());
+        assert!(matches!(&told[..], [only] if only.ends_with("\"disk full\"")), "{told:?}");
+    });
+}

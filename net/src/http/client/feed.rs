@@ -30,7 +30,7 @@ impl Feed {
         service.spawn_background("upload", async move {
             if let Err(error) = settings.fail_fast(async |_| fill(source, &sender).await).await {
                 // Whoever gave the call up has had its outcome.
-                log::debug!(target: "ringfence", "{:?}", error.to_string());
+                error.report();
             }
         })?;
         Ok(Feed { steps, cancel })

@@ -65,7 +65,7 @@ impl<'s, S: HttpService> Requests<'s, '_, S> {
                 })
                 .await
             };
-            if let Some(refusal) = served.err().and_then(|error| refusal_for(&error)) {
+            if let Some(refusal) = served.err().and_then(refusal_for) {
                 return Ok(reply::refuse(link, asked, refusal));
             }
             let response = response.expect("the body has succeeded");
@@ -88,15 +88,14 @@ fn traced(settings: ScopeBuilder, trace: &Option<TraceContext>) -> ScopeBuilder 
     }
 }
 
-/// `None` if the only trouble is cleanup that other code dropped. That has been reported, and the
-/// reply stands.
+/// Reports what failed. It is `None` if the only trouble is cleanup that other code dropped: the
+/// reply then stands.
 #[cold]
-fn refusal_for(error: &ScopeError<BoxError>) -> Option<&'static Refusal> {
-    let has_failed = !error.failures().is_empty();
-    if has_failed {
-        log::warn!(target: "ringfence", "{:?}", format!("{error:#}"));
-    }
-    error.cancelled().map(cancelled_by).or(has_failed.then_some(&refusal::FAILED))
+fn refusal_for(error: ScopeError<BoxError>) -> Option<&'static Refusal> {
+    let failed = (!error.failures().is_empty()).then_some(&refusal::FAILED);
+    let refusal = error.cancelled().map(cancelled_by).or(failed);
+    error.report();
+    refusal
 }
 
 pub(super) fn cancelled_by(cancelled: &Cancelled) -> &'static Refusal {

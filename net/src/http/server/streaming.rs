@@ -65,8 +65,10 @@ pub(super) async fn start<'s>(
     let (inlet, settings) = (Inlet(outlet.pipe.clone()), settings.cancel_on(&outlet.cancel));
     connection.spawn("body", async move {
         match settings.fail_fast(async |_| inlet.fill(body).await).await {
+            // What fails after a cancellation is the body's cleanup.
+            Err(error) if error.cancelled().is_some() => error.report(),
             // Peers can cause this at will, as when an upload that is being sent back stops.
-            Err(error) if error.cancelled().is_some() || !error.failures().is_empty() => {
+            Err(error) if !error.failures().is_empty() => {
                 log::debug!(target: "ringfence", "{:?}", error.to_string());
             }
             _ => inlet.0.stage.set(Stage::Ended),
