@@ -45,7 +45,9 @@ fn a_hundred_mebibytes_stream_up_and_back_in_bounded_memory() {
                 // With nobody reading, the source must come to rest long before its end.
                 let (mut before, mut received) = (0, 0);
                 while std::mem::replace(&mut before, made.get()) != made.get() {
-                    sleep(SHORT * 20).await.unwrap();
+                    for _ in 0..50 {
+                        ringfence_testkit::settle().await.unwrap();
+                    }
                 }
                 while let Some(frame) = body.frame().await {
                     // Most of this is the buffers of four sockets in the kernel.

@@ -12,6 +12,7 @@
 //! | The error of a task that may have been told is a failure or not | G7 goes by whether it was told. Its number must still not show twice |
 //! | An inner timeout, `select!` or scope that failed may have cut the task around it | G6 counts an outer cancellation and not an inner one, and the error looks the same |
 //! | A receive that has returned may leave an operation until its pool's scope ends | G1 gives a standing receive to the pool's scope |
+//! | An arm with no `late` handler may be refused the value of a finished task | G3 leaves that with the task if the arm has lost |
 //! | A wait on a pool may go on at rest, while buffers are held or reserved | A limit can deadlock |
 //! | A call may fail, and a wire be cut, in the runs that inject resets | The peer really has reset |
 //! | No deadline is checked beneath a shield | It depends on when the grace period started |

@@ -296,7 +296,12 @@ impl<'s, 'env> Place<'s, 'env> {
         let value = (&mut task).await;
         world.log(id, "joined");
         let succeeded = member.ending.get() == Ending::Succeeded;
-        check!(world, value.is_ok() == succeeded, "G3: a finished task must yield its value");
+        let is_left = value.is_err() && self.frame.ancestry().any(|it| it.is_unwanted_arm.get());
+        check!(
+            world,
+            value.is_ok() == succeeded || is_left,
+            "G3: a finished task must yield its value"
+        );
         value.map(drop).inspect_err(|_| self.frame.disturb()).map_err(Stop::from)
     }
 

@@ -50,6 +50,8 @@ pub(super) struct Frame {
     pub blamed: Cell<bool>,
     /// It is a `within` or an arm, whose output can be of any type, or it never returned.
     pub is_opaque: Cell<bool>,
+    /// It is an arm of `select!` that has no `late` handler.
+    pub is_unwanted_arm: Cell<bool>,
     pub buffer_limit: Cell<usize>,
     pub buffers: Cell<usize>,
     /// It has returned, so the operations left to it have ended.
@@ -68,6 +70,7 @@ impl Frame {
             disturbed: Cell::default(),
             blamed: Cell::default(),
             is_opaque: Cell::new(true),
+            is_unwanted_arm: Cell::default(),
             buffer_limit: Cell::new(usize::MAX),
             buffers: Cell::default(),
             joined: Cell::default(),

@@ -180,6 +180,7 @@ impl<'s, 'env> Place<'s, 'env> {
 
     async fn own_select(&self, [a, b]: [&'env Steps; 2]) -> Result<(), Stop> {
         let (frames, world) = ([self.contender(), self.contender()], self.world);
+        frames[1].is_unwanted_arm.set(true);
         let is_decided = Cell::new(false);
         let arm = async |frame, steps| {
             let result = self.within(frame).run(steps).await;
