@@ -19,28 +19,28 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// Reads a body, with a pause of 64 ms for each of its first `slow` MiB. Gives how much came.
-async fn read_steadily(body: Body, slow: usize) -> usize {
+/// Reads a body, with a `pause` for each 64 KiB of its first `slow` MiB. Gives how much came.
+async fn read_steadily(body: Body, slow: usize, pause: Duration) -> usize {
     let (mut frames, mut count) = (body.into_data_stream(), 0);
     while let Some(Ok(frame)) = frames.next().await {
         let (before, len) = (count, frame.len());
         count += len;
         if count < slow << 20 {
-            sleep(Duration::from_millis(4) * ((count >> 16) - (before >> 16)) as u32)
-                .await
-                .unwrap();
+            sleep(pause * ((count >> 16) - (before >> 16)) as u32).await.unwrap();
         }
     }
     count
 }
 
-/// `/slow` takes 1.5 s over the first 24 MiB of a body, and then answers with its length.
+/// `/slow` takes 9.6 s over the first 24 MiB of a body, and then answers with its length.
 pub(super) fn slow_reader() -> Router {
-    let read = |body| Local::new(async { read_steadily(body, 24).await.to_string() });
+    let read = |body| Local::new(async { read_steadily(body, 24, SHORT * 5).await.to_string() });
     Router::new().route("/slow", put(read))
 }
 
-pub(super) const SLOW_READ_TIMEOUT: Duration = Duration::from_millis(700);
+/// Under half of that. It must also cover the time that the server takes over what its kernel has
+/// acknowledged already, which is seconds on a busy machine.
+pub(super) const SLOW_READ_TIMEOUT: Duration = Duration::from_millis(4500);
 
 pub(super) fn mebibytes(count: usize) -> Body {
     vec![0; count << 20].into()
@@ -94,7 +94,7 @@ fn early_answerer(scope: &Spawner, read: &Local<Rc<Cell<Option<usize>>>>) -> Rou
     let (scope, read) = (Local::new(scope.clone()), read.clone());
     let answer = async move |request: Request<Body>| {
         let is_short = request.uri().path() == "/short";
-        let job = async move { read.set(Some(read_steadily(request.into_body(), 2).await)) };
+        let job = async move { read.set(Some(read_steadily(request.into_body(), 2, SHORT).await)) };
         scope.spawn("read", job).unwrap();
         if is_short { "ok".into() } else { Body::from_stream(stream::iter([io::Result::Ok("ok")])) }
     };
