@@ -153,10 +153,6 @@ impl Core {
         if decision == DropDecision::DropAndReport {
             self.report(ReportKind::IgnoredCancellation, node, None, None);
         }
-        if decision != DropDecision::Keep {
-            // The future may hold their errors.
-            self.send_held_reports(node, 0);
-        }
         decision != DropDecision::Keep
     }
 

@@ -108,8 +108,11 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         });
         let Poll::Ready(ending) = polled else { return };
         let dropped = Panic::catch(|| {
-            let _discarding = matches!(ending, Ending::ForceDrop).then(discarding);
+            let forced = matches!(ending, Ending::ForceDrop).then(discarding);
             body.set(None);
+            if forced.is_some() {
+                core.send_held_reports(node, 0);
+            }
         });
         state.phase.set(Phase::Children);
         if !matches!((&ending, &error, &dropped), (Ending::Returned, None, Ok(()))) {
@@ -184,7 +187,12 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     ) {
         let name = task.name();
         let failed = Cancelled::new(Reason::Failure, self.node().name());
-        let dropped = Panic::catch(|| child.give_up(task.cancelled().unwrap_or(failed)));
+        let dropped = Panic::catch(|| {
+            child.give_up(task.cancelled().unwrap_or(failed));
+            if let Ending::ForceDrop = ending {
+                self.core().send_held_reports(task, 0);
+            }
+        });
         // Removing the child calls wakers, which may panic.
         let mut failure = Unclaimed(error.map(|error| self.core().failure_of(task, error)));
         let child = child.take();

@@ -28,7 +28,7 @@ pub(super) enum Content {
     NoFailure,
     /// The output stands even if the future was cut short.
     Failure,
-    /// Something inside failed, and the output's type does not tell whether it holds that failure.
+    /// If something inside failed, the output or the dropped future may have held that failure.
     Unknown,
 }
 
@@ -193,7 +193,7 @@ impl<F: Future> TimeoutFuture<F> {
             unreachable!("the future has ended")
         };
         let cut = if node.is_cancelled() {
-            let content = output.as_ref().map_or(Content::NoFailure, |it| content(it, node));
+            let content = output.as_ref().map_or(Content::Unknown, |it| content(it, node));
             settle_cancelled(scope_node, content, &mut || discard(output.take()))
         } else {
             Ok(())
