@@ -76,7 +76,10 @@ impl<'s, 'env> Place<'s, 'env> {
         let run = |steps| self.clone().run(steps);
         let failures = &self.world.failures;
         let unless = |swallow: bool, result| match result {
-            Err(error) if swallow => Ok(failures.handle(&self.frame, &error)),
+            Err(error) if swallow => {
+                failures.handle(&self.frame, &error);
+                Ok(())
+            }
             result => result,
         };
         match step {
