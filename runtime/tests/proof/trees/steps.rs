@@ -196,7 +196,7 @@ impl<'s, 'env> Place<'s, 'env> {
         let selected = catch(async {
             select! {
                 result = arm(&frames[0], a) => result,
-                    late result => world.failures.receive(&result),
+                    late result => drop(Kept(world, &self.frame, result)),
                 result = arm(&frames[1], b) => result,
             }
         });
