@@ -146,7 +146,6 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             // SAFETY: a scope's ready list holds only its own live tasks (the tree's rules 1 and 2).
             // No other pass is under way, since this one has the runner `&mut`.
             let mut child = unsafe { Child::of(task, state) };
-            child.prefetch(next);
             let polled = if task.work() == Work::Queued {
                 task.check().map_or(Poll::Ready(Ending::ForceDrop), |()| Poll::Pending)
             } else if core.switch_to(task) {
