@@ -113,7 +113,12 @@ impl Stage<'_> {
     fn end(&mut self) -> Option<Payload> {
         match mem::replace(self, Stage::Ended) {
             Stage::Fresh(payload) => Some(payload),
-            Stage::Queued(queued) => Some(queued.0),
+            Stage::Queued(queued) => {
+                // This wakes the next sender. Rust would leak the result if that panicked later.
+                let (payload, turn) = *queued;
+                drop(turn);
+                Some(payload)
+            }
             Stage::InFlight(_) | Stage::Ended => None,
         }
     }
