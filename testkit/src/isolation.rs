@@ -21,8 +21,11 @@ pub fn in_own_process_under(wrapper: &[&str], test: impl FnOnce()) {
     let mut command = Command::new("env");
     command.args(wrapper).arg(env::current_exe().unwrap());
     command.args([&name, "--exact"]).env(ALONE, "1").stderr(std::process::Stdio::inherit());
-    let printed = String::from_utf8_lossy(&command.output().unwrap().stdout).into_owned();
+    let ended = command.output().unwrap();
+    let printed = String::from_utf8_lossy(&ended.stdout);
     assert!(printed.contains("test result: ok. 1 passed"), "{printed}");
+    // A sanitizer reports leaks after the harness has printed its result.
+    assert!(ended.status.success(), "the test passed, but its process ended with {}", ended.status);
 }
 
 /// A child of this process, which has only the thread that called [`fork`].
