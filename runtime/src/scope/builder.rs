@@ -161,42 +161,48 @@ impl ScopeBuilder {
     ) -> impl Future<Output = Result<T, ScopeError<E>>> {
         async move {
             let scope_node = poll_fn(|cx| self.open(cx)).await?;
-            let rare = self.rare.as_deref();
-            let scope = Scope {
-                state: ScopeState::new(
-                    scope_node,
-                    self.limit,
-                    rare.and_then(|rare| rare.remote_span.as_ref()),
-                ),
-                spawner_slot: Default::default(),
-                cleanup: ManuallyDrop::default(),
-                pool: OnceCell::new(),
-                invariant: PhantomData,
-            };
-            let handle = rare.and_then(|rare| rare.handle.as_ref());
-            let attached = handle.map(|handle| handle.attach(&scope.state.scope_node)).transpose();
-            let _attached = attached.map_err(|reason| Cancelled::new(reason, self.name))?;
-            // Declared before the body, so that the body is dropped first.
-            let mut runner = Runner::new(&scope, on_failure);
+            // Assigned, because Rust leaks a block's value if a destructor in the block then panics.
+            let outcome;
             {
-                let mut body = pin!(Some(async {
-                    if let Some((limit, reserved)) = rare.and_then(Rare::pool_bounds) {
-                        Box::pin(scope.open_bounded_pool(limit, reserved)).await.ok()?;
-                    }
-                    Some(body(&scope).await)
-                }));
-                poll_fn(|cx| runner.poll(body.as_mut(), cx)).await;
-            }
-            if runner.needs_teardown() {
-                poll_fn(|cx| scope.state.scope_node.poll_join(cx)).await;
-                if runner.has_cleanup() {
-                    Box::pin(runner.clean_up()).await;
+                let rare = self.rare.as_deref();
+                let scope = Scope {
+                    state: ScopeState::new(
+                        scope_node,
+                        self.limit,
+                        rare.and_then(|rare| rare.remote_span.as_ref()),
+                    ),
+                    spawner_slot: Default::default(),
+                    cleanup: ManuallyDrop::default(),
+                    pool: OnceCell::new(),
+                    invariant: PhantomData,
+                };
+                let handle = rare.and_then(|rare| rare.handle.as_ref());
+                let attached =
+                    handle.map(|handle| handle.attach(&scope.state.scope_node)).transpose();
+                let _attached = attached.map_err(|reason| Cancelled::new(reason, self.name))?;
+                // Declared before the body, so that the body is dropped first.
+                let mut runner = Runner::new(&scope, on_failure);
+                {
+                    let mut body = pin!(Some(async {
+                        if let Some((limit, reserved)) = rare.and_then(Rare::pool_bounds) {
+                            Box::pin(scope.open_bounded_pool(limit, reserved)).await.ok()?;
+                        }
+                        Some(body(&scope).await)
+                    }));
+                    poll_fn(|cx| runner.poll(body.as_mut(), cx)).await;
                 }
-                if scope.spawner_slot.close() {
+                if runner.needs_teardown() {
                     poll_fn(|cx| scope.state.scope_node.poll_join(cx)).await;
+                    if runner.has_cleanup() {
+                        Box::pin(runner.clean_up()).await;
+                    }
+                    if scope.spawner_slot.close() {
+                        poll_fn(|cx| scope.state.scope_node.poll_join(cx)).await;
+                    }
                 }
+                outcome = runner.conclude();
             }
-            runner.conclude()
+            outcome
         }
     }
 
