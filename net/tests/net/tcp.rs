@@ -107,6 +107,32 @@ fn a_stream_goes_to_std_and_back_with_its_unread_bytes() {
 }
 
 #[test]
+fn connections_that_wait_together_are_accepted_in_one_turn_and_only_when_asked_for() {
+    on_real_backends(async || {
+        let listener = TcpListener::bind(ANY_PORT).unwrap();
+        let connect = |_| net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        // Again, once the listener has been found empty.
+        for _ in 0..2 {
+            let clients = Vec::from_iter((0..64).map(connect));
+            let mut peers = vec![listener.accept().await.unwrap().1];
+            let mut polls = 0;
+            for _ in 1..64 {
+                peers.push(counting_polls(&mut polls, listener.accept()).await.unwrap().1);
+            }
+            assert_eq!(polls, 63);
+            assert!(clients.iter().map(|it| it.local_addr().unwrap()).eq(peers));
+            assert!(timeout(SHORT, listener.accept()).await.is_err());
+        }
+        let _clients = Vec::from_iter((0..3).map(connect));
+        for _ in 0..2 {
+            listener.accept().await.unwrap();
+        }
+        let (rest, taken_early) = listener.into_std().await.unwrap();
+        assert!(taken_early.is_empty() && rest.accept().is_ok());
+    });
+}
+
+#[test]
 fn a_listener_goes_to_std_with_the_connections_that_it_had_accepted() {
     on_real_backends(async || {
         let listener = TcpListener::from_std(net::TcpListener::bind(ANY_PORT).unwrap()).unwrap();

@@ -16,6 +16,7 @@
 //! 4. No request is dropped inside the driver, because dropping one can run user code. It leaves
 //!    in a [`Completion`].
 
+mod backlog;
 pub(crate) mod choice;
 mod clock;
 mod epoll;

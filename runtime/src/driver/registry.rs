@@ -40,6 +40,12 @@ pub(super) struct Registration {
 }
 
 impl Registration {
+    /// `None` once the epoll instance is gone.
+    pub(super) fn with_reading_side<T>(&self, work: impl FnOnce(&mut Side) -> T) -> Option<T> {
+        let registry = self.registry.upgrade()?;
+        Some(work(&mut registry.sources.borrow_mut()[self.source as usize].sides[0]))
+    }
+
     /// Takes the descriptor out of epoll. Requests that wait for it stay, until they are cancelled.
     pub(super) fn stop(&mut self) {
         // The child of a fork shares the epoll instance, and would remove its parent's descriptor.

@@ -24,9 +24,7 @@ pub(super) enum Outcome {
 pub(super) fn attempt(request: &mut Request, readiness: &Readiness, arena: &Rc<Arena>) -> Outcome {
     match request {
         Request::Accept { socket, peer } => when_ready(readiness, socket, Read, || {
-            let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-            let (stream, address) = SockRef::from(&socket.fd()?).accept4(flags)?;
-            peer.accepted = Some((SharedFd::new(stream.into()), address));
+            peer.accepted = Some(socket.accept()?);
             Ok(Outcome::Ended(0))
         }),
         // Connecting again tells how the first call has fared.

@@ -40,6 +40,12 @@ pub(super) trait RecvKind: Unpin {
         !queue.is_empty()
     }
 
+    /// Tries to make the queue ready with no wait, and says whether it has.
+    #[inline]
+    fn fill_at_once(&self, _: &Shared) -> bool {
+        false
+    }
+
     /// Called when the queue is ready and the pool has room.
     fn take(&self, queue: &mut Queue) -> io::Result<Self::Output>;
 }
@@ -124,6 +130,9 @@ impl<'a, I: RecvKind> Receive<'a, I> {
                 return Poll::Ready(Ok(()));
             }
             self.socket.core().check()?;
+            if self.kind.fill_at_once(self.socket) {
+                return Poll::Ready(Ok(()));
+            }
             self.begin_wait(cx);
             if let Stage::ForKernel(_) = self.stage {
                 return Poll::Pending;
@@ -259,6 +268,20 @@ impl RecvKind for Accept {
 
     fn pool(&self) -> Option<Pool<'_>> {
         None
+    }
+
+    /// A request brings one connection a turn. Those behind it are taken here, each when it is asked
+    /// for, so a caller that stops asking leaves the rest in the kernel's backlog.
+    fn fill_at_once(&self, socket: &Shared) -> bool {
+        let follows_another = socket.accepting.get() && socket.inbound.is_quiet();
+        match follows_another.then(|| socket.handle.accept_waiting()).flatten() {
+            Some(Ok(accepted)) => socket.inbound.accept_ended(Some(accepted), 0),
+            Some(Err(error)) => {
+                socket.inbound.accept_ended(None, -error.raw_os_error().unwrap_or(libc::EIO))
+            }
+            None => {}
+        }
+        !socket.inbound.queue.borrow().is_empty()
     }
 
     fn take(&self, queue: &mut Queue) -> io::Result<Self::Output> {
