@@ -1,5 +1,7 @@
 //! Buffers, and the scoped pools that they come from.
 
+use crate::context::Core;
+use crate::driver::file::Alignment;
 use crate::error::Cancelled;
 use crate::memory::{Chunk, PoolAccount};
 use crate::task::cancellable;
@@ -33,6 +35,20 @@ impl<'s> Pool<'s> {
         Ok(self.hand_out(self.account.take_block()))
     }
 
+    /// Takes an empty buffer with room for at least `len` bytes, which a file that is open for
+    /// [direct I/O](crate::fs::OpenOptions::direct) can write without a copy. It counts as one
+    /// buffer. To use it again, [`truncate`](Buf::truncate) it: `clear` gives up the alignment.
+    ///
+    /// # Errors
+    /// `OutOfMemory` if there is no such room.
+    ///
+    /// # Cancellation
+    /// Nothing is taken.
+    pub async fn alloc_aligned(self, len: usize) -> io::Result<Buf<'s>> {
+        self.room().await?;
+        Ok(self.hand_out(aligned_chunk(len, Alignment::USUAL)?))
+    }
+
     /// How many bytes each buffer holds: [`Builder::buffer_size`](crate::Builder::buffer_size).
     #[must_use]
     pub fn buffer_size(self) -> usize {
@@ -53,13 +69,12 @@ impl<'s> Pool<'s> {
 
     /// Takes an empty buffer for at least `len` bytes, from the heap if a block is too small. The
     /// pool must have room.
+    #[inline]
     pub(crate) fn take(self, len: usize) -> io::Result<Buf<'s>> {
         if len <= self.buffer_size() {
             return Ok(self.hand_out(self.account.take_block()));
         }
-        let mut large = Vec::new();
-        large.try_reserve_exact(len)?;
-        Ok(self.hand_out(large.into()))
+        Ok(self.hand_out(heap_chunk(len)?))
     }
 
     /// Charges a chunk to the pool, which must have room.
@@ -68,6 +83,24 @@ impl<'s> Pool<'s> {
         chunk.charge(self.account);
         Buf::new(chunk)
     }
+}
+
+/// An empty chunk with room for `len` bytes, which counts against no pool.
+pub(crate) fn heap_chunk(len: usize) -> io::Result<Chunk> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len)?;
+    Ok(bytes.into())
+}
+
+/// The same, starting at a page and at a multiple of `alignment`.
+pub(crate) fn aligned_chunk(len: usize, alignment: usize) -> io::Result<Chunk> {
+    let alignment = alignment.max(Alignment::USUAL);
+    let (padded, arena) =
+        (len.saturating_add(alignment), Core::current().driver().padded_arena().clone());
+    let mut chunk = if padded <= arena.block_size() { arena.take() } else { heap_chunk(padded)? };
+    let padding = chunk.append_zeros(chunk.as_ptr().addr().wrapping_neg() % alignment);
+    chunk.advance(padding);
+    Ok(chunk)
 }
 
 impl fmt::Debug for Pool<'_> {

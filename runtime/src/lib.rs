@@ -78,9 +78,9 @@ pub mod remote;
 
 pub mod signal;
 
-pub mod io;
-
 pub mod fs;
+
+pub mod io;
 
 pub mod process;
 

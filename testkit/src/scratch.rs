@@ -1,8 +1,10 @@
 //! Things for a test to use up: names for files and Unix sockets, and bytes.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::SystemTime;
@@ -39,4 +41,14 @@ pub fn patterned(len: usize) -> Vec<u8> {
     let mut bytes = period.repeat(len / period.len() + 1);
     bytes.truncate(len);
     bytes
+}
+
+/// Takes a file out of the page cache, from `offset` on, where its file system has a disk.
+pub fn evict(path: &Path, offset: i64) {
+    let file = File::open(path).unwrap();
+    file.sync_data().unwrap();
+    // SAFETY: it takes only integers.
+    let result =
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), offset, 0, libc::POSIX_FADV_DONTNEED) };
+    assert_eq!(result, 0);
 }

@@ -20,7 +20,7 @@ mod backlog;
 pub(crate) mod choice;
 mod clock;
 mod epoll;
-mod file;
+pub(crate) mod file;
 #[cfg(feature = "tokio")]
 mod hosted;
 mod op_id;
@@ -34,7 +34,6 @@ mod table;
 mod uring;
 
 pub(crate) use clock::{Clock, Nanos, Tick};
-pub(crate) use file::FileCall;
 pub(crate) use op_id::OpId;
 pub(crate) use outgoing::{Outgoing, Payload, Unsent};
 pub(crate) use request::{Peer, Request};
@@ -46,6 +45,7 @@ pub(crate) use table::Sink;
 use crate::memory::{Arena, Chunk};
 use crate::util::Process;
 use choice::DriverChoice;
+use file::{Alignment, FileCall};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::{Domain, Type};
 use std::any::Any;
@@ -62,6 +62,9 @@ const CANCEL_BATCH: usize = 128;
 /// A cancel can miss, so it is sent again while its target lives, after a pause that doubles.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(128);
+
+/// How many free blocks for direct I/O a core keeps.
+const PADDED_BLOCKS_KEPT: usize = 128;
 
 /// The settings that reach a backend.
 #[derive(Clone, Debug)]
@@ -124,8 +127,8 @@ trait Backend: Any {
         SharedFd::socket(domain, kind)
     }
 
-    /// Whether it can run a [`Request::File`] without blocking.
-    fn has_files(&self) -> bool {
+    /// Whether it can run this call as a [`Request::File`], without blocking.
+    fn runs_file_call(&self, _: &FileCall) -> bool {
         false
     }
 
@@ -171,6 +174,8 @@ pub(crate) struct Dispatcher {
     choice: DriverChoice,
     table: Table,
     arena: Rc<Arena>,
+    /// Blocks for direct I/O, with room to spare for an aligned start.
+    padded_arena: Rc<Arena>,
     clock: Clock,
     /// Writing to it ends a wait. A backend that never blocks has none.
     doorbell: Option<Arc<EventFd>>,
@@ -204,6 +209,7 @@ impl Dispatcher {
             backend,
             choice: DriverChoice::simulator(),
             table: Table::default(),
+            padded_arena: Arena::new(arena.block_size() + Alignment::USUAL, PADDED_BLOCKS_KEPT),
             arena,
             clock,
             doorbell,
@@ -223,6 +229,10 @@ impl Dispatcher {
         &self.arena
     }
 
+    pub(crate) fn padded_arena(&self) -> &Rc<Arena> {
+        &self.padded_arena
+    }
+
     pub(crate) fn clock(&self) -> &Clock {
         &self.clock
     }
@@ -238,9 +248,9 @@ impl Dispatcher {
         if self.process.is_current() { Ok(()) } else { Err(io::Error::other(message)) }
     }
 
-    /// Whether a [`Request::File`] may be submitted.
-    pub(crate) fn has_files(&self) -> bool {
-        self.backend.has_files()
+    /// Whether `call` may be submitted as a [`Request::File`].
+    pub(crate) fn runs_file_call(&self, call: &FileCall) -> bool {
+        self.backend.runs_file_call(call)
     }
 
     pub(crate) fn in_flight(&self) -> usize {

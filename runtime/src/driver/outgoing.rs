@@ -79,16 +79,21 @@ pub(crate) struct Gather {
 }
 
 impl Gather {
-    /// Describes the next parts for `sendmsg`. The header is valid until this is changed.
-    pub(crate) fn header(&mut self) -> *const libc::msghdr {
+    /// Describes as many of the next parts as one call takes.
+    pub(super) fn vectors(&mut self) -> &[libc::iovec] {
         let parts = self.parts.range(self.done..).take(libc::UIO_MAXIOV as usize);
         self.vectors.clear();
         self.vectors.extend(parts.map(|part| libc::iovec {
             iov_base: part.as_ptr().cast_mut().cast(),
             iov_len: part.len(),
         }));
+        &self.vectors
+    }
+
+    /// The same for `sendmsg`. The header is valid until this is changed.
+    pub(crate) fn header(&mut self) -> *const libc::msghdr {
+        self.header.msg_iovlen = self.vectors().len() as _;
         self.header.msg_iov = self.vectors.as_mut_ptr();
-        self.header.msg_iovlen = self.vectors.len() as _;
         &self.header
     }
 }
@@ -110,7 +115,7 @@ impl Payload {
     }
 
     /// What has not gone out.
-    pub(super) fn parts(&self) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &[u8]> {
         let (one, many) = match self {
             Payload::One(chunk) => (Some(chunk), None),
             Payload::Many(gather) => (None, Some(gather.parts.range(gather.done..))),

@@ -1,6 +1,7 @@
 //! What can be asked of the kernel, as plain data.
 
-use super::{FileCall, Outgoing, SharedFd};
+use super::file::FileCall;
+use super::{Outgoing, SharedFd};
 use crate::memory::Chunk;
 use socket2::SockAddr;
 use std::rc::Rc;
@@ -35,7 +36,7 @@ pub(crate) enum Request {
         handle: Rc<SharedFd>,
         events: libc::c_short,
     },
-    /// Only for a backend that [has files](super::Dispatcher::has_files).
+    /// Only for a backend that [runs the call](super::Dispatcher::runs_file_call).
     File(Box<FileCall>),
 }
 

@@ -1,21 +1,20 @@
-//! An open file.
+//! An open file. Reading, writing and locking it have modules of their own.
 
-use super::OpenOptions;
-use super::call::{self, on_thread};
-use crate::buf::{Buf, Pool};
+use super::call::{self, manage};
+use super::{Metadata, OpenOptions};
 use crate::context::Core;
-use crate::driver::FileCall;
-use crate::memory::Chunk;
-use nix::fcntl::{FcntlArg, fcntl};
-use socket2::SockRef;
-use std::fs::{self, Metadata};
-use std::io::{self, Seek};
+use crate::driver::file::{FileCall, Manage, OpenFile};
+use std::fs::{self, Permissions};
+use std::future::poll_fn;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 /// The most that one call moves. Copying cached bytes holds up the core, and cannot be cancelled.
-const PIECE: usize = 1 << 20;
+pub(super) const PIECE: usize = 1 << 20;
 
 /// An open file. It has no position: each call names its offset, so calls may run side by side, in
 /// no set order. It is `Send + Sync`, and any core may use it.
@@ -24,9 +23,8 @@ const PIECE: usize = 1 << 20;
 /// back show only in [`sync_all`](Self::sync_all) and [`sync_data`](Self::sync_data).
 #[derive(Debug)]
 pub struct File {
-    inner: Arc<fs::File>,
-    /// It is open with `O_APPEND`.
-    appends: bool,
+    pub(super) inner: Arc<OpenFile>,
+    pub(super) has_shared_lock: AtomicBool,
 }
 
 impl File {
@@ -50,16 +48,14 @@ impl File {
     ///
     /// # Errors
     /// `NotSeekable` for a FIFO, a socket or a terminal, from which a cancelled read would lose bytes.
-    pub fn from_std(mut file: fs::File) -> io::Result<File> {
-        Core::require_real("files")?;
-        if file.stream_position().is_err_and(|error| error.kind() == io::ErrorKind::NotSeekable) {
-            let message =
-                "this has no offsets: use a pipe type or `Descriptor` from `ringfence::io`";
-            return Err(io::Error::new(io::ErrorKind::NotSeekable, message));
-        }
-        SockRef::from(&file).set_nonblocking(false)?;
-        let appends = fcntl(&file, FcntlArg::F_GETFL)? & libc::O_APPEND != 0;
-        Ok(File { inner: Arc::new(file), appends })
+    pub fn from_std(file: fs::File) -> io::Result<File> {
+        Core::require_real("descriptors")?;
+        File::new(OpenFile::new(file))
+    }
+
+    pub(super) fn new(mut file: OpenFile) -> io::Result<File> {
+        file.inspect()?;
+        Ok(File { inner: Arc::new(file), has_shared_lock: AtomicBool::new(false) })
     }
 
     /// Gives up the file. If a call whose future was dropped is still running, this is a duplicate.
@@ -67,94 +63,17 @@ impl File {
     /// # Errors
     /// If a duplicate is needed, and no descriptor is left.
     pub fn into_std(self) -> io::Result<fs::File> {
-        Arc::try_unwrap(self.inner).or_else(|shared| shared.try_clone())
-    }
-
-    /// Reads up to one pool buffer from `offset`, or `None` at or past the end of the file.
-    ///
-    /// # Cancellation
-    /// If it has begun, its scope waits for it. Nothing is consumed.
-    pub async fn read_at<'s>(&self, pool: Pool<'s>, offset: u64) -> io::Result<Option<Buf<'s>>> {
-        pool.room().await?;
-        let len = pool.buffer_size();
-        let chunk = self.read_piece(pool.take(len)?.chunk, offset, len).await?;
-        Ok((!chunk.is_empty()).then(|| Buf::new(chunk)))
-    }
-
-    /// Reads exactly `len` bytes from `offset`, as one buffer of any size. The memory is taken at
-    /// once, so bound a `len` that comes from outside.
-    ///
-    /// # Errors
-    /// `UnexpectedEof` if the file ends first.
-    ///
-    /// # Cancellation
-    /// It stops after the piece of up to 1 MiB that is being read. Nothing is consumed.
-    pub async fn read_exact_at<'s>(
-        &self,
-        pool: Pool<'s>,
-        len: usize,
-        offset: u64,
-    ) -> io::Result<Buf<'s>> {
-        check_range(offset, len)?;
-        pool.room().await?;
-        let mut chunk = pool.take(len)?.chunk;
-        while chunk.len() < len {
-            let done = chunk.len();
-            chunk = self.read_piece(chunk, offset + done as u64, len - done).await?;
-            if chunk.len() == done {
-                let message = format!("the file ended after {done} of {len} bytes");
-                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
-            }
-        }
-        Ok(Buf::new(chunk))
-    }
-
-    /// Appends up to `len` bytes to `into`, and none at the end of the file.
-    async fn read_piece(&self, into: Chunk, offset: u64, len: usize) -> io::Result<Chunk> {
-        let len = len.min(PIECE);
-        check_range(offset, len)?;
-        match call::run(FileCall::Read { file: self.inner.clone(), offset, into, len }).await? {
-            (FileCall::Read { into, .. }, _) => Ok(into),
-            _ => unreachable!("a call keeps its kind"),
+        match Arc::try_unwrap(self.inner) {
+            Ok(file) => file.into_real(),
+            Err(shared) => shared.real()?.try_clone(),
         }
     }
 
-    /// Writes all of `buf` at `offset`. A gap past the end of the file reads as zeros.
-    ///
-    /// If the file was opened to [append](OpenOptions::append), `buf` goes to its end in one piece,
-    /// which no other write splits and no cancellation cuts. Linux writes up to 2 GiB that way.
-    ///
-    /// # Cancellation
-    /// It stops after the piece of up to 1 MiB that is being written, so any first part of `buf`
-    /// may be in the file. If the future is dropped, that piece may land until its scope returns:
-    /// wait for that before writing to the same range again.
-    pub async fn write_all_at<'s>(
-        &self,
-        buf: impl Into<Buf<'s>>,
-        mut offset: u64,
-    ) -> io::Result<()> {
-        let mut rest = buf.into();
-        check_range(offset, rest.len())?;
-        loop {
-            let write = |bytes: Buf<'_>| FileCall::Write {
-                file: self.inner.clone(),
-                offset,
-                bytes: bytes.chunk,
-            };
-            let (_, count) = if self.appends {
-                // The ring may write what it can without blocking, and the rest in a second step.
-                call::run_on_thread(write(rest.clone())).await?
-            } else {
-                call::run(write(rest.slice(..rest.len().min(PIECE)))).await?
-            };
-            rest.advance(count);
-            offset += count as u64;
-            match (rest.is_empty(), count) {
-                (true, _) => return Ok(()),
-                (false, 0) => return Err(io::ErrorKind::WriteZero.into()),
-                (false, _) => {}
-            }
-        }
+    /// If it is open for [direct I/O](OpenOptions::direct), the size of its blocks in bytes. Each
+    /// write must begin and end at a multiple of that.
+    #[must_use]
+    pub fn direct_alignment(&self) -> Option<usize> {
+        self.inner.direct.map(|direct| direct.offset)
     }
 
     /// Waits until the writes that have returned, and the file's metadata, are on the disk.
@@ -178,8 +97,11 @@ impl File {
     /// # Cancellation
     /// If it has begun, its scope waits for it.
     pub async fn metadata(&self) -> io::Result<Metadata> {
-        let file = self.inner.clone();
-        on_thread("metadata", move || file.metadata()).await
+        poll_fn(|cx| Core::current().admit(cx)).await?;
+        match self.inner.status_at_once() {
+            Some(status) => Ok(Metadata(status)),
+            None => manage(Manage::FileStatus(self.inner.clone())).await.map(Metadata::of),
+        }
     }
 
     /// Cuts the file off at `len`, or extends it with zeros.
@@ -187,13 +109,62 @@ impl File {
     /// # Cancellation
     /// If it has begun, its scope waits for it and it takes effect.
     pub async fn set_len(&self, len: u64) -> io::Result<()> {
-        let file = self.inner.clone();
-        on_thread("set_len", move || file.set_len(len)).await
+        manage(Manage::SetLen { file: self.inner.clone(), len }).await.map(drop)
+    }
+
+    /// Changes who may do what with the file.
+    ///
+    /// # Cancellation
+    /// As for [`set_len`](Self::set_len).
+    pub async fn set_permissions(&self, permissions: Permissions) -> io::Result<()> {
+        let (file, mode) = (self.inner.clone(), permissions.mode());
+        manage(Manage::SetFileMode { file, mode }).await.map(drop)
+    }
+
+    /// Takes room on the disk for `len` bytes from `offset`, so that writing them cannot find it
+    /// full. A shorter file is extended with zeros. This is `fallocate(2)`.
+    ///
+    /// # Errors
+    /// `StorageFull`, perhaps with a part of the room taken. `Unsupported` on some file systems.
+    ///
+    /// # Cancellation
+    /// As for [`set_len`](Self::set_len).
+    pub async fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
+        self.fallocate(0, offset, len).await
+    }
+
+    /// Like [`allocate`](Self::allocate), but the file keeps its length, so appends fill the room.
+    ///
+    /// # Cancellation
+    /// As for [`set_len`](Self::set_len).
+    pub async fn reserve(&self, offset: u64, len: u64) -> io::Result<()> {
+        self.fallocate(libc::FALLOC_FL_KEEP_SIZE, offset, len).await
+    }
+
+    /// Gives the room of `len` bytes from `offset` back to the disk. They then read as zeros, and the
+    /// file keeps its length.
+    ///
+    /// # Errors
+    /// `Unsupported` on some file systems.
+    ///
+    /// # Cancellation
+    /// As for [`set_len`](Self::set_len).
+    pub async fn punch_hole(&self, offset: u64, len: u64) -> io::Result<()> {
+        self.fallocate(libc::FALLOC_FL_KEEP_SIZE | libc::FALLOC_FL_PUNCH_HOLE, offset, len).await
+    }
+
+    async fn fallocate(&self, mode: libc::c_int, offset: u64, len: u64) -> io::Result<()> {
+        check_range(offset, len as usize)?;
+        if len == 0 {
+            return Ok(poll_fn(|cx| Core::current().admit(cx)).await?);
+        }
+        manage(Manage::Allocate { file: self.inner.clone(), mode, offset, len }).await.map(drop)
     }
 }
 
 /// Offsets are signed in the kernel, and io_uring would take -1 for the file's own position.
-fn check_range(offset: u64, len: usize) -> io::Result<()> {
+#[inline]
+pub(crate) fn check_range(offset: u64, len: usize) -> io::Result<()> {
     match offset.checked_add(len as u64).map(i64::try_from) {
         Some(Ok(_)) => Ok(()),
         _ => Err(io::Error::new(
@@ -205,6 +176,6 @@ fn check_range(offset: u64, len: usize) -> io::Result<()> {
 
 impl AsFd for File {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.inner.as_fd()
+        self.inner.real().expect("a simulated file has no descriptor").as_fd()
     }
 }

@@ -1,10 +1,10 @@
-//! Files, read and written at an offset with pool buffers.
+//! Files and directories. A file is read and written at an offset, with pool buffers.
 //!
 //! Calls fail as their namesakes in [`std::fs`] do, and with [`Cancelled`](crate::Cancelled).
 //!
 //! A disk cannot be interrupted. Cancelling a call that has begun makes its scope wait for it, and
 //! if it succeeds, that is what it returns. The simulator has no files: all this is `Unsupported`
-//! there. For anything else, such as listing a directory, use [`blocking`](crate::blocking()).
+//! there.
 //!
 //! ```
 //! use ringfence::fs::{self, File};
@@ -17,66 +17,27 @@
 //!     file.write_all_at(text, 0).await?;
 //!     file.sync_data().await?;
 //!     fs::rename(draft, dir.join(name)).await?;
-//!     File::open(dir).await?.sync_all().await
+//!     fs::sync_dir(dir).await
 //! }
 //! ```
 
 mod call;
 mod file;
+mod lock;
+mod metadata;
+mod names;
 mod options;
+mod read;
+mod threads;
+mod whole;
+mod write;
 
 pub use file::File;
+pub use metadata::{FileType, Metadata};
+pub use names::{
+    DirEntry, canonicalize, hard_link, read_dir, read_link, rename, symlink, sync_dir,
+};
+pub use names::{create_dir, create_dir_all, remove_dir, remove_dir_all, remove_file};
+pub use names::{metadata, set_permissions, symlink_metadata, try_exists};
 pub use options::OpenOptions;
-
-use call::on_thread;
-use std::fs::{self, Metadata};
-use std::io;
-use std::path::Path;
-
-// io_uring would hand each of these to a thread as well, so they are not requests.
-
-/// Describes what is at `path`, following symbolic links.
-///
-/// # Cancellation
-/// If it has begun, its scope waits for it.
-pub async fn metadata(path: impl AsRef<Path>) -> io::Result<Metadata> {
-    let path = path.as_ref().to_owned();
-    on_thread("metadata", move || fs::metadata(&path)).await
-}
-
-/// Renames a file or a directory, replacing what is at `to`, in one step.
-///
-/// # Cancellation
-/// If it has begun, its scope waits for it and it takes effect. If this fails with `Cancelled`,
-/// nothing was renamed.
-pub async fn rename(from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
-    let (from, to) = (from.as_ref().to_owned(), to.as_ref().to_owned());
-    on_thread("rename", move || fs::rename(&from, &to)).await
-}
-
-/// Removes a file. It stays usable where it is open.
-///
-/// # Cancellation
-/// As for [`rename`].
-pub async fn remove_file(path: impl AsRef<Path>) -> io::Result<()> {
-    let path = path.as_ref().to_owned();
-    on_thread("remove_file", move || fs::remove_file(&path)).await
-}
-
-/// Creates a directory, and those above it that are missing. It may exist already.
-///
-/// # Cancellation
-/// As for [`rename`].
-pub async fn create_dir_all(path: impl AsRef<Path>) -> io::Result<()> {
-    let path = path.as_ref().to_owned();
-    on_thread("create_dir_all", move || fs::create_dir_all(&path)).await
-}
-
-/// Removes an empty directory.
-///
-/// # Cancellation
-/// As for [`rename`].
-pub async fn remove_dir(path: impl AsRef<Path>) -> io::Result<()> {
-    let path = path.as_ref().to_owned();
-    on_thread("remove_dir", move || fs::remove_dir(&path)).await
-}
+pub use whole::{copy, read, read_to_string, write};

@@ -1,7 +1,7 @@
 //! How a file is opened.
 
 use super::{File, call};
-use crate::driver::FileCall;
+use crate::driver::file::FileCall;
 use std::ffi::CString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -17,6 +17,8 @@ pub struct OpenOptions {
     truncate: bool,
     create: bool,
     create_new: bool,
+    direct: bool,
+    synced_writes: bool,
     mode: Option<u32>,
     custom_flags: i32,
 }
@@ -57,12 +59,27 @@ impl OpenOptions {
         Self { create_new, ..self }
     }
 
+    /// Goes past the page cache (`O_DIRECT`).
+    ///
+    /// A write must begin and end at multiples of [`File::direct_alignment`]. It is copied first,
+    /// unless it comes from [`Pool::alloc_aligned`](crate::buf::Pool::alloc_aligned). A read may
+    /// name any range, and is widened to whole blocks. Writes still need a sync.
+    pub fn direct(self, direct: bool) -> Self {
+        Self { direct, ..self }
+    }
+
+    /// Makes each write return only when it is on the disk (`O_DSYNC`). That costs less than a write
+    /// and a [`sync_data`](File::sync_data).
+    pub fn synced_writes(self, synced_writes: bool) -> Self {
+        Self { synced_writes, ..self }
+    }
+
     /// The permissions of a new file, before the umask. The default is `0o666`.
     pub fn mode(self, mode: u32) -> Self {
         Self { mode: Some(mode), ..self }
     }
 
-    /// More flags for `open(2)`, such as `O_NOFOLLOW`. Buffers are not aligned for `O_DIRECT`.
+    /// More flags for `open(2)`, such as `O_NOFOLLOW`.
     pub fn custom_flags(self, flags: i32) -> Self {
         Self { custom_flags: flags, ..self }
     }
@@ -70,7 +87,8 @@ impl OpenOptions {
     /// Opens `path`.
     ///
     /// # Errors
-    /// `InvalidInput` if the options contradict each other, and as for [`File::from_std`].
+    /// `InvalidInput` if the options contradict each other, `Unsupported` if the file system has no
+    /// direct I/O, and as for [`File::from_std`].
     ///
     /// # Cancellation
     /// If it has begun, its scope waits for it. A descriptor that comes for a future that is gone
@@ -82,10 +100,15 @@ impl OpenOptions {
             mode: self.mode.unwrap_or(0o666),
             opened: None,
         };
-        let (FileCall::Open { opened: Some(file), .. }, _) = call::run(open).await? else {
-            unreachable!("an open that succeeds leaves its file")
-        };
-        File::from_std(file)
+        match call::run(open).await {
+            Ok((FileCall::Open { opened: Some(file), .. }, _)) => File::new(file),
+            Ok(_) => unreachable!("an open that succeeds leaves its file"),
+            Err(error) if self.direct && error.raw_os_error() == Some(libc::EINVAL) => {
+                let message = "this file has no direct I/O: open it without `direct`";
+                Err(io::Error::new(io::ErrorKind::Unsupported, message))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     fn flags(&self) -> Result<i32, &'static str> {
@@ -105,6 +128,8 @@ impl OpenOptions {
         }
         let wishes = [
             (self.append, libc::O_APPEND),
+            (self.direct, libc::O_DIRECT),
+            (self.synced_writes, libc::O_DSYNC),
             (self.truncate, libc::O_TRUNC),
             (self.create, libc::O_CREAT),
             (self.create_new, libc::O_CREAT | libc::O_EXCL),

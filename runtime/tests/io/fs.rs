@@ -6,11 +6,11 @@ use ringfence::time::{sleep, timeout};
 use ringfence::{Cancelled, scope};
 use ringfence_testkit::*;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::pin::pin;
 
-fn read_write() -> OpenOptions {
+pub(crate) fn read_write() -> OpenOptions {
     OpenOptions::new().read(true).write(true).create(true)
 }
 
@@ -319,4 +319,151 @@ fn a_call_at_the_limit_on_threads_names_it_and_succeeds_once_there_is_room() {
         });
     };
     in_own_process(test);
+}
+
+#[test]
+fn a_file_reads_the_same_whether_all_some_or_none_of_it_is_cached() {
+    with_real_pools(async |pool| {
+        let (dir, bytes) = (scratch(), patterned((5 << 20) + 17));
+        let path = &dir.join("file");
+        std::fs::write(path, &bytes)?;
+        let file = File::open(path).await?;
+        for cached in [8 << 20, 4 << 20, 0] {
+            evict(path, cached);
+            let across = (4 << 20) - 100;
+            let buf = file.read_at(pool, across as u64).await?.unwrap();
+            assert!(*buf == bytes[across..][..pool.buffer_size()], "with {cached} bytes cached");
+            evict(path, cached);
+            assert!(*file.read_exact_at(pool, bytes.len() - 1, 1).await? == bytes[1..]);
+            evict(path, cached);
+            assert!(fs::read(path).await? == bytes);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_loop_of_cached_reads_gives_other_tasks_their_turn() {
+    with_real_pools(async |pool| {
+        let dir = scratch();
+        std::fs::write(dir.join("file"), patterned(1 << 20))?;
+        let file = File::open(dir.join("file")).await?;
+        for (len, reads) in [(4096, 1000), (1 << 20, 8)] {
+            let mut polls = 0;
+            let reading = counting_polls(&mut polls, async {
+                for _ in 0..reads {
+                    file.read_exact_at(pool, len, 0).await?;
+                }
+                io::Result::Ok(())
+            });
+            reading.await?;
+            assert!(polls >= 7, "{polls} polls for reads of {len} bytes");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn vectored_writes_of_any_shape_land_in_order() {
+    with_real_pools(async |_| {
+        let (dir, bytes) = (scratch(), patterned((2 << 20) + 5));
+        for part in [100, 3000, 700_001, 3 << 20] {
+            let file = File::create(dir.join("file")).await?;
+            let parts = || bytes.chunks(part).flat_map(|part| [part.to_vec(), Vec::new()]);
+            file.write_vectored_at(parts(), 3).await?;
+            assert_eq!(file.append_vectored(parts()).await?, bytes.len() as u64 + 3);
+            assert!(std::fs::read(dir.join("file"))? == [&[0; 3], &*bytes, &*bytes].concat());
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn each_of_many_concurrent_appends_is_told_where_it_landed() {
+    with_real_pools(async |pool| {
+        let dir = scratch();
+        let open = async || read_write().open(dir.join("log")).await;
+        let files = &[open().await?, open().await?];
+        let appending = scope("append").fail_fast(async |s| {
+            for writer in 1..=200 {
+                s.spawn("writer", async move {
+                    let (file, record) = (&files[writer % 2], vec![writer as u8; writer]);
+                    let at = file.append(record.clone()).await?;
+                    assert_eq!(*file.read_exact_at(pool, writer, at).await?, record);
+                    io::Result::Ok(())
+                });
+            }
+            Ok(())
+        });
+        appending.await?;
+        assert_eq!(files[0].append("").await?, 200 * 201 / 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_append_that_finds_no_room_half_way_is_an_error() {
+    use nix::sys::resource::{Resource::RLIMIT_FSIZE, setrlimit};
+    in_own_process(|| {
+        // SAFETY: ignoring a signal runs no code.
+        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+        setrlimit(RLIMIT_FSIZE, 1 << 20, 1 << 20).unwrap();
+        with_real_pools(async |_| {
+            let dir = scratch();
+            let file = File::create(dir.join("log")).await?;
+            let error = file.append(vec![1; (1 << 20) + 1]).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::FileTooLarge);
+            Ok(())
+        });
+    });
+}
+
+#[test]
+fn room_is_allocated_reserved_and_given_back() {
+    with_real_pools(async |pool| {
+        let dir = scratch();
+        let file = read_write().synced_writes(true).open(dir.join("file")).await?;
+        assert_ne!(nix::fcntl::fcntl(&file, nix::fcntl::F_GETFL)? & libc::O_DSYNC, 0);
+        let sizes = async || file.metadata().await.map(|it| (it.len(), (it.blocks() * 512) >> 20));
+        file.reserve(0, 2 << 20).await?;
+        assert_eq!(sizes().await?, (0, 2));
+        file.allocate(0, 3 << 20).await?;
+        file.allocate(9 << 20, 0).await?;
+        assert_eq!(sizes().await?, (3 << 20, 3));
+        file.write_all_at("gone|kept", (2 << 20) - 4).await?;
+        file.punch_hole(0, 2 << 20).await?;
+        assert_eq!(sizes().await?, (3 << 20, 1));
+        assert_eq!(&*file.read_exact_at(pool, 9, (2 << 20) - 4).await?, b"\0\0\0\0|kept");
+        assert_eq!(file.allocate(1, u64::MAX).await.unwrap_err().kind(), ErrorKind::InvalidInput);
+        Ok(())
+    });
+}
+
+#[test]
+fn whole_files_are_written_read_and_copied() {
+    with_real_pools(async |_| {
+        let dir = scratch();
+        let (path, other) = (&dir.join("file"), &dir.join("other"));
+        for len in [(1 << 20) + 1, 256 << 10, 1, 0] {
+            fs::write(path, patterned(len)).await?;
+            assert!(fs::read(path).await? == patterned(len));
+            fs::set_permissions(path, PermissionsExt::from_mode(0o640)).await?;
+            assert_eq!(fs::copy(path, other).await?, len as u64);
+            assert!(std::fs::read(other)? == patterned(len));
+            assert_eq!(std::fs::metadata(other)?.mode() & 0o777, 0o640);
+        }
+        fs::write(path, b"\xff").await?;
+        assert_eq!(fs::read_to_string(path).await.unwrap_err().kind(), ErrorKind::InvalidData);
+        fs::hard_link(path, dir.join("same")).await?;
+        for from in [dir.join("same"), dir.join("")] {
+            assert_eq!(fs::copy(from, path).await.unwrap_err().kind(), ErrorKind::InvalidInput);
+        }
+        assert_eq!(std::fs::read(path)?, b"\xff");
+        // It claims to be empty.
+        assert_eq!(
+            fs::read_to_string("/proc/version").await?,
+            std::fs::read_to_string("/proc/version")?
+        );
+        Ok(())
+    });
 }

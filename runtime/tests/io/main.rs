@@ -3,6 +3,9 @@
 mod address;
 mod closing;
 mod descriptor;
+mod direct;
+mod directories;
 mod fs;
+mod locks;
 mod pipe;
 mod relay;

@@ -2,12 +2,13 @@
 
 use super::buffers::GROUP;
 use super::setup::Features;
+use crate::driver::file::{FileCall, OpenFile};
 use crate::driver::table::Table;
-use crate::driver::{FileCall, OpId, Payload, Request};
+use crate::driver::{OpId, Payload, Request};
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::FromRawFd;
 use std::ptr;
 
 /// A multishot receive ends after this many bytes, so one sender cannot take a core's buffers.
@@ -69,18 +70,27 @@ fn prepare_file(call: &mut FileCall) -> squeue::Entry {
         }
         FileCall::Read { file, offset, into, len } => {
             let room = &mut into.spare()[..*len];
-            opcode::Read::new(Fd(file.as_raw_fd()), room.as_mut_ptr().cast(), clamp(room.len()))
+            opcode::Read::new(Fd(file.raw()), room.as_mut_ptr().cast(), clamp(room.len()))
                 .offset(*offset)
                 .build()
         }
-        FileCall::Write { file, offset, bytes } => {
-            opcode::Write::new(Fd(file.as_raw_fd()), bytes.as_ptr(), clamp(bytes.len()))
+        FileCall::Write { file, offset, bytes: Payload::Many(parts) } => {
+            let vectors = parts.vectors();
+            opcode::Writev::new(Fd(file.raw()), vectors.as_ptr(), vectors.len() as u32)
+                .offset(*offset)
+                .build()
+        }
+        FileCall::Write { file, offset, bytes: Payload::One(bytes) } => {
+            opcode::Write::new(Fd(file.raw()), bytes.as_ptr(), clamp(bytes.len()))
                 .offset(*offset)
                 .build()
         }
         FileCall::Sync { file, data_only } => {
             let flags = if *data_only { FsyncFlags::DATASYNC } else { FsyncFlags::empty() };
-            opcode::Fsync::new(Fd(file.as_raw_fd())).flags(flags).build()
+            opcode::Fsync::new(Fd(file.raw())).flags(flags).build()
+        }
+        FileCall::Append { .. } | FileCall::Lock { .. } | FileCall::Manage { .. } => {
+            unreachable!("those are not for the ring")
         }
     }
 }
@@ -101,11 +111,17 @@ pub(super) unsafe fn finish(id: OpId, result: i32, table: &mut Table) {
             }
         }
         Request::File(call) if result >= 0 => match &mut **call {
-            // SAFETY: a successful open returns a new descriptor.
-            FileCall::Open { opened, .. } => *opened = Some(unsafe { File::from_raw_fd(result) }),
+            FileCall::Open { opened, .. } => {
+                // SAFETY: a successful open returns a new descriptor.
+                *opened = Some(OpenFile::new(unsafe { File::from_raw_fd(result) }));
+            }
             // SAFETY: the kernel wrote `result` bytes to the buffer's spare room.
             FileCall::Read { into, .. } => unsafe { into.assume_filled(result as usize) },
-            FileCall::Write { .. } | FileCall::Sync { .. } => {}
+            FileCall::Write { .. }
+            | FileCall::Append { .. }
+            | FileCall::Sync { .. }
+            | FileCall::Lock { .. }
+            | FileCall::Manage { .. } => {}
         },
         // They leave nothing behind. A request that can return a descriptor must take it over here.
         Request::Accept { .. }

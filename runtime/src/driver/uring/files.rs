@@ -5,12 +5,19 @@
 //! A linked entry starts only once that hold has been dropped, so each call is followed by a no-op.
 
 use crate::driver::OpId;
+use crate::driver::file::FileCall;
 use io_uring::{opcode, squeue};
 use std::collections::HashMap;
 
 /// Marks in `user_data`, above every key of the table.
 const CALL: u64 = 1 << 31;
 const FOLLOWER: u64 = 1 << 30;
+
+/// The ring may write a first part of an append at once and the rest later, and has no locks. It would
+/// hand the calls that manage files to a thread as well.
+pub(super) fn is_for_the_ring(call: &FileCall) -> bool {
+    !matches!(call, FileCall::Append { .. } | FileCall::Lock { .. } | FileCall::Manage { .. })
+}
 
 /// The `user_data` of a call on a file.
 pub(super) fn user_data(id: OpId) -> u64 {

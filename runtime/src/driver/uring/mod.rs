@@ -9,6 +9,7 @@ mod refusal;
 mod setup;
 
 use super::epoll::Epoll;
+use super::file::FileCall;
 use super::request::RingRoute;
 use super::table::Table;
 use super::{Backend, Config, OpId, Request};
@@ -279,8 +280,8 @@ impl Backend for Uring {
             && !(submissions.taskrun() || submissions.cq_overflow())
     }
 
-    fn has_files(&self) -> bool {
-        true
+    fn runs_file_call(&self, call: &FileCall) -> bool {
+        files::is_for_the_ring(call)
     }
 
     fn overflows(&self) -> u64 {

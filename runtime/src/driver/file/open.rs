@@ -1,0 +1,144 @@
+//! An open file, and the calls on it that are known not to wait for a disk.
+
+use super::Status;
+use crate::memory::Chunk;
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use socket2::SockRef;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// An open file. Calls share it, so it closes only after the last has ended (rule 3).
+#[derive(Debug)]
+pub(crate) struct OpenFile {
+    kind: FileKind,
+    /// It is open with `O_APPEND`.
+    pub(crate) appends: bool,
+    /// Set if it is open with `O_DIRECT`.
+    pub(crate) direct: Option<Alignment>,
+    /// Held by an append, which learns from the file's position where it landed.
+    pub(crate) position: Mutex<()>,
+    /// Cleared once its file system has refused `RWF_NOWAIT`.
+    may_read_cached: AtomicBool,
+}
+
+#[derive(Debug)]
+enum FileKind {
+    Real(File),
+}
+
+/// What direct I/O on a file demands. Both are powers of two.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Alignment {
+    /// Of offsets and lengths.
+    pub(crate) offset: usize,
+    /// Of addresses.
+    pub(crate) memory: usize,
+}
+
+impl Alignment {
+    /// Enough for any usual disk. It is assumed where the file system does not say.
+    pub(crate) const USUAL: usize = 4096;
+}
+
+impl OpenFile {
+    /// Wraps a file as it is. [`inspect`](Self::inspect) must come before any call on it.
+    pub(crate) fn new(file: File) -> OpenFile {
+        OpenFile::of(FileKind::Real(file))
+    }
+
+    fn of(kind: FileKind) -> OpenFile {
+        OpenFile {
+            kind,
+            appends: false,
+            direct: None,
+            position: Mutex::new(()),
+            may_read_cached: AtomicBool::new(false),
+        }
+    }
+
+    /// Finds out how a real file is open, and puts it in blocking mode.
+    pub(crate) fn inspect(&mut self) -> io::Result<()> {
+        let Ok(mut file) = self.real() else { return Ok(()) };
+        if file.stream_position().is_err_and(|error| error.kind() == io::ErrorKind::NotSeekable) {
+            let message =
+                "this has no offsets: use a pipe type or `Descriptor` from `ringfence::io`";
+            return Err(io::Error::new(io::ErrorKind::NotSeekable, message));
+        }
+        let flags = fcntl(file, FcntlArg::F_GETFL)?;
+        if flags & libc::O_NONBLOCK != 0 {
+            SockRef::from(file).set_nonblocking(false)?;
+        }
+        if flags & libc::O_DIRECT != 0 {
+            let status = Status::remembered(file, true)?;
+            let or_usual = |bytes| if bytes == 0 { Alignment::USUAL } else { bytes as usize };
+            self.direct = Some(Alignment {
+                offset: or_usual(status.direct_offset_alignment),
+                memory: or_usual(status.direct_memory_alignment),
+            });
+        }
+        self.appends = flags & libc::O_APPEND != 0;
+        // A direct read waits for the disk even with `RWF_NOWAIT`.
+        self.may_read_cached = AtomicBool::new(self.direct.is_none());
+        Ok(())
+    }
+
+    /// The kernel's file.
+    #[inline]
+    pub(crate) fn real(&self) -> io::Result<&File> {
+        match &self.kind {
+            FileKind::Real(file) => Ok(file),
+        }
+    }
+
+    pub(crate) fn into_real(self) -> io::Result<File> {
+        match self.kind {
+            FileKind::Real(file) => Ok(file),
+        }
+    }
+
+    /// The descriptor's number, or -1, which every system call refuses, if there is none.
+    #[inline]
+    pub(crate) fn raw(&self) -> RawFd {
+        self.real().map_or(-1, File::as_raw_fd)
+    }
+
+    /// Its status, if that can be had without waiting. A file system on a block device keeps the
+    /// inode of an open file in memory. One on no device may have to ask a server.
+    pub(crate) fn status_at_once(&self) -> Option<Status> {
+        Status::remembered(self.real().ok()?, false).ok().filter(|status| status.device[0] != 0)
+    }
+
+    #[inline]
+    pub(crate) fn may_read_cached(&self) -> bool {
+        self.may_read_cached.load(Ordering::Relaxed)
+    }
+
+    /// Appends up to `len` bytes to `into`, as far as they are in the page cache. Returns whether
+    /// that was all of them, or all that the file has. Errors are left for a proper read to find.
+    #[inline]
+    pub(crate) fn read_cached(&self, into: &mut Chunk, offset: u64, len: usize) -> bool {
+        let room = &mut into.spare()[..len];
+        let vector = libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: len };
+        // SAFETY: the vector describes spare room, which is borrowed for the call.
+        let result =
+            unsafe { libc::preadv2(self.raw(), &vector, 1, offset as i64, libc::RWF_NOWAIT) };
+        match Errno::result(result) {
+            Ok(count) => {
+                // SAFETY: the kernel wrote that many bytes.
+                unsafe { into.assume_filled(count as usize) };
+                // Not even 0 proves the end: Linux 5.9 and 5.10 answer that for a cold page.
+                let is_end = |status: Status| status.size <= offset + count as u64;
+                count as usize == len || self.status_at_once().is_some_and(is_end)
+            }
+            Err(Errno::EAGAIN | Errno::EINTR) => false,
+            Err(_) => {
+                self.may_read_cached.store(false, Ordering::Relaxed);
+                false
+            }
+        }
+    }
+}

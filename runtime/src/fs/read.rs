@@ -1,0 +1,120 @@
+//! Reading a file: from the page cache at once, and otherwise through a call.
+
+use super::File;
+use super::call;
+use super::file::{PIECE, check_range};
+use crate::buf::{Buf, Pool, aligned_chunk};
+use crate::driver::file::{Alignment, FileCall, OpenFile};
+use crate::memory::Chunk;
+use crate::task::yield_now;
+use std::io;
+use std::sync::Arc;
+
+/// Other tasks get a turn before a larger piece than this is copied from the page cache.
+const SMALL_PIECE: usize = 16 * 1024;
+
+impl File {
+    /// Reads up to one pool buffer from `offset`, or `None` at or past the end of the file.
+    ///
+    /// # Cancellation
+    /// If it has begun, its scope waits for it. Nothing is consumed.
+    pub async fn read_at<'s>(&self, pool: Pool<'s>, offset: u64) -> io::Result<Option<Buf<'s>>> {
+        pool.room().await?;
+        let len = pool.buffer_size();
+        let chunk = match self.inner.direct {
+            Some(direct) => read_direct(&self.inner, direct, Some(pool), offset, len).await?,
+            None => read_piece(&self.inner, pool.take(len)?.chunk, offset, len).await?,
+        };
+        Ok((!chunk.is_empty()).then(|| Buf::new(chunk)))
+    }
+
+    /// Reads exactly `len` bytes from `offset`, as one buffer of any size. The memory is taken at
+    /// once, so bound a `len` that comes from outside.
+    ///
+    /// # Errors
+    /// `UnexpectedEof` if the file ends first.
+    ///
+    /// # Cancellation
+    /// It stops after the piece of up to 1 MiB that is being read. Nothing is consumed.
+    pub async fn read_exact_at<'s>(
+        &self,
+        pool: Pool<'s>,
+        len: usize,
+        offset: u64,
+    ) -> io::Result<Buf<'s>> {
+        check_range(offset, len)?;
+        pool.room().await?;
+        let chunk = match self.inner.direct {
+            Some(direct) => read_direct(&self.inner, direct, Some(pool), offset, len).await?,
+            None => fill(&self.inner, pool.take(len)?.chunk, offset, len).await?,
+        };
+        if chunk.len() < len {
+            let message = format!("the file ended after {} of {len} bytes", chunk.len());
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
+        }
+        Ok(Buf::new(chunk))
+    }
+}
+
+/// Reads `len` bytes into the empty `chunk`, or as many as the file has.
+#[inline]
+pub(super) async fn fill(
+    file: &Arc<OpenFile>,
+    mut chunk: Chunk,
+    offset: u64,
+    len: usize,
+) -> io::Result<Chunk> {
+    while chunk.len() < len {
+        let done = chunk.len();
+        chunk = read_piece(file, chunk, offset + done as u64, len - done).await?;
+        // A direct read stops inside a block only at the end, and could not go on from there.
+        if chunk.len() == done || file.direct.is_some_and(|it| chunk.len() % it.offset != 0) {
+            break;
+        }
+    }
+    Ok(chunk)
+}
+
+/// Like [`fill`], by way of the whole blocks that hold the range. `pool` must have room.
+async fn read_direct(
+    file: &Arc<OpenFile>,
+    alignment: Alignment,
+    pool: Option<Pool<'_>>,
+    offset: u64,
+    len: usize,
+) -> io::Result<Chunk> {
+    check_range(offset, len)?;
+    let skipped = offset as usize % alignment.offset;
+    let whole = (skipped + len).next_multiple_of(alignment.offset);
+    let chunk = aligned_chunk(whole, alignment.memory)?;
+    pool.inspect(|pool| chunk.charge(pool.account));
+    let mut chunk = fill(file, chunk, offset - skipped as u64, whole).await?;
+    chunk.narrow(skipped.min(chunk.len())..(skipped + len).min(chunk.len()));
+    Ok(chunk)
+}
+
+/// Appends up to `len` bytes to `into`, and none at the end of the file. The caller has been admitted.
+#[inline]
+async fn read_piece(
+    file: &Arc<OpenFile>,
+    mut into: Chunk,
+    offset: u64,
+    len: usize,
+) -> io::Result<Chunk> {
+    let (before, len) = (into.len(), len.min(PIECE));
+    check_range(offset, len)?;
+    if file.may_read_cached() {
+        if len > SMALL_PIECE {
+            yield_now().await?;
+        }
+        if file.read_cached(&mut into, offset, len) {
+            return Ok(into);
+        }
+    }
+    let done = into.len() - before;
+    let (file, offset, len) = (file.clone(), offset + done as u64, len - done);
+    match call::run(FileCall::Read { file, offset, into, len }).await? {
+        (FileCall::Read { into, .. }, _) => Ok(into),
+        _ => unreachable!("a call keeps its kind"),
+    }
+}

@@ -1,0 +1,91 @@
+//! Reading, writing and copying whole files.
+
+use super::read::fill;
+use super::{File, OpenOptions};
+use crate::buf::{Buf, heap_chunk};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// How much is read at a time.
+const STEP: usize = 256 * 1024;
+
+/// Reads a whole file. The memory counts against no pool, so check the length of a file that comes
+/// from outside.
+///
+/// # Cancellation
+/// It stops after the piece that is being read.
+pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let (file, mut all, mut piece) = (File::open(path).await?, Vec::new(), heap_chunk(STEP)?);
+    // Only a hint: the files in `/proc` claim to be empty.
+    all.try_reserve_exact(file.inner.status_at_once().map_or(0, |status| status.size as usize))?;
+    loop {
+        piece = fill(&file.inner, piece, all.len() as u64, STEP).await?;
+        all.try_reserve(piece.len())?;
+        all.extend_from_slice(&piece);
+        if piece.len() < STEP {
+            return Ok(all);
+        }
+        piece.clear();
+    }
+}
+
+/// Like [`read`], for text.
+///
+/// # Errors
+/// `InvalidData` if it is not UTF-8.
+///
+/// # Cancellation
+/// As for `read`.
+pub async fn read_to_string(path: impl AsRef<Path>) -> io::Result<String> {
+    String::from_utf8(read(&path).await?).map_err(|error| {
+        let message = format!("{:?} is not UTF-8 text: {error}", path.as_ref());
+        io::Error::new(io::ErrorKind::InvalidData, message)
+    })
+}
+
+/// Creates or empties a file, and writes `contents` to it. It does not sync. To keep the old contents
+/// until the new ones are safe, write another file and rename it, as [the module](super) shows.
+///
+/// # Cancellation
+/// The file may be as it was, or hold any first part of `contents`.
+pub async fn write<'s>(path: impl AsRef<Path>, contents: impl Into<Buf<'s>>) -> io::Result<()> {
+    File::create(path).await?.write_all_at(contents, 0).await
+}
+
+/// Gives `to` the contents and the permissions of the file `from`, and returns its length. It does not
+/// sync.
+///
+/// # Errors
+/// `InvalidInput`, with nothing changed, if `from` is no regular file or is the same file as `to`.
+///
+/// # Cancellation
+/// As for [`write()`].
+pub async fn copy(from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<u64> {
+    let refuse = |why| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+    let source = File::open(from).await?;
+    let original = source.metadata().await?;
+    if !original.is_file() {
+        return refuse("only a regular file can be copied");
+    }
+    let target = OpenOptions::new().write(true).create(true).mode(original.mode() & 0o777);
+    let target = target.open(to).await?;
+    let replaced = target.metadata().await?;
+    if (replaced.dev(), replaced.ino()) == (original.dev(), original.ino()) {
+        return refuse("copying a file onto itself would empty it: name another file");
+    }
+    if replaced.is_file() {
+        target.set_permissions(original.permissions()).await?;
+        target.set_len(0).await?;
+    }
+    let mut copied = 0;
+    loop {
+        let piece = fill(&source.inner, heap_chunk(STEP)?, copied, STEP).await?;
+        let len = piece.len();
+        target.write_all_at(Buf::new(piece), copied).await?;
+        copied += len as u64;
+        if len < STEP {
+            return Ok(copied);
+        }
+    }
+}
