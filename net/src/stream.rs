@@ -117,6 +117,23 @@ macro_rules! stream_calls {
                 self.socket.send_vectored(bufs)
             }
 
+            /// Sends `range` of `file` as one send, without a copy where that is possible. The core does
+            /// not wait for the disk.
+            ///
+            /// # Errors
+            /// `UnexpectedEof` if the file ends before the range does, even if it shrinks meanwhile.
+            ///
+            /// # Cancellation
+            /// As for [`send_all`](Self::send_all), but the rest is in
+            /// [`take_unsent_range`](Self::take_unsent_range).
+            pub fn send_file(
+                &self,
+                file: &ringfence::fs::File,
+                range: std::ops::Range<u64>,
+            ) -> impl Future<Output = std::io::Result<()>> {
+                self.socket.send_file(file, range)
+            }
+
             /// Closes one direction or both. The writing one closes after earlier sends. It succeeds
             /// on a connection that is over already, even by a reset.
             ///
@@ -139,6 +156,13 @@ macro_rules! stream_calls {
             #[must_use = "dropping the rest breaks the stream's framing"]
             pub fn take_unsent(&self) -> Option<Vec<u8>> {
                 self.socket.take_unsent()
+            }
+
+            /// What a [`send_file`](Self::send_file) that was cut short has left of its range. Taking it
+            /// allows sends again.
+            #[must_use = "dropping the rest breaks the stream's framing"]
+            pub fn take_unsent_range(&self) -> Option<std::ops::Range<u64>> {
+                self.socket.take_unsent_range()
             }
 
             /// Whether a send or a receive has ever been cancelled, refused or dropped before its

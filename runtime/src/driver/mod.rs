@@ -387,6 +387,11 @@ impl Dispatcher {
     }
 }
 
+fn page_size() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// Starts the real backend that is asked for, or the best that works.
 fn open(
     config: &Config,

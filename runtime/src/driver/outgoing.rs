@@ -6,6 +6,7 @@
 use crate::memory::Chunk;
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::{io, mem};
 
 /// A send under way.
@@ -36,29 +37,57 @@ impl Outgoing {
     }
 }
 
-/// The rest of a send that stopped half-way. It is a copy, because the buffer must go back to its
-/// pool.
+/// The rest of a send that stopped half-way.
 #[derive(Default)]
-pub(crate) struct Unsent(RefCell<Option<Box<[u8]>>>);
+pub(crate) struct Unsent(RefCell<Option<Box<Rest>>>);
+
+enum Rest {
+    /// A copy, because the buffer must go back to its pool.
+    Bytes(Vec<u8>),
+    /// Of a file, up to the offset `end`, at which the socket would have sent `sent_at_end` bytes in all.
+    Range { end: u64, sent_at_end: u64 },
+}
 
 impl Unsent {
+    /// A range that is kept covers the bytes already: they were its last piece in flight.
     pub(crate) fn keep(&self, rest: Vec<u8>) {
-        self.0.replace(Some(rest.into()));
+        let mut kept = self.0.borrow_mut();
+        if !matches!(kept.as_deref(), Some(Rest::Range { .. })) {
+            *kept = Some(Box::new(Rest::Bytes(rest)));
+        }
+    }
+
+    pub(crate) fn keep_range(&self, end: u64, sent_at_end: u64) {
+        self.0.replace(Some(Box::new(Rest::Range { end, sent_at_end })));
     }
 
     pub(crate) fn take(&self) -> Option<Vec<u8>> {
-        self.0.take().map(Vec::from)
+        match *self.0.borrow_mut().take_if(|rest| matches!(**rest, Rest::Bytes(_)))? {
+            Rest::Bytes(bytes) => Some(bytes),
+            Rest::Range { .. } => None,
+        }
+    }
+
+    /// `sent` is the socket's count, with no send in flight.
+    pub(crate) fn take_range(&self, sent: u64) -> Option<Range<u64>> {
+        match *self.0.borrow_mut().take_if(|rest| matches!(**rest, Rest::Range { .. }))? {
+            Rest::Range { end, sent_at_end } => Some(end - (sent_at_end - sent)..end),
+            Rest::Bytes(_) => None,
+        }
     }
 
     /// Fails if there is a rest.
     #[inline]
     pub(crate) fn check(&self) -> io::Result<()> {
-        match &*self.0.borrow() {
+        match self.0.borrow().as_deref() {
             None => Ok(()),
-            Some(rest) => Err(io::Error::other(format!(
+            Some(Rest::Bytes(rest)) => Err(io::Error::other(format!(
                 "an earlier send stopped with {} bytes to go: call `take_unsent`, or close the connection",
                 rest.len()
             ))),
+            Some(Rest::Range { .. }) => Err(io::Error::other(
+                "an earlier `send_file` was cut short: call `take_unsent_range`, or close the connection",
+            )),
         }
     }
 }

@@ -28,9 +28,13 @@ mod metadata;
 mod names;
 mod options;
 mod read;
+mod source;
 mod threads;
 mod whole;
 mod write;
+
+pub(crate) use file::check_range;
+pub(crate) use source::{Piece, Source};
 
 pub use file::File;
 pub use metadata::{FileType, Metadata};

@@ -3,7 +3,7 @@
 use super::File;
 use super::call;
 use super::file::{PIECE, check_range};
-use crate::buf::{Buf, Pool, aligned_chunk};
+use crate::buf::{Buf, Pool, aligned_chunk, heap_chunk};
 use crate::driver::file::{Alignment, FileCall, OpenFile};
 use crate::memory::Chunk;
 use crate::task::yield_now;
@@ -56,9 +56,21 @@ impl File {
     }
 }
 
+/// Reads `len` bytes, or as many as the file has, into memory that counts against no pool.
+pub(super) async fn read_unpooled(
+    file: &Arc<OpenFile>,
+    offset: u64,
+    len: usize,
+) -> io::Result<Chunk> {
+    match file.direct {
+        Some(direct) => read_direct(file, direct, None, offset, len).await,
+        None => fill(file, heap_chunk(len)?, offset, len).await,
+    }
+}
+
 /// Reads `len` bytes into the empty `chunk`, or as many as the file has.
 #[inline]
-pub(super) async fn fill(
+async fn fill(
     file: &Arc<OpenFile>,
     mut chunk: Chunk,
     offset: u64,

@@ -1,8 +1,8 @@
 //! Reading, writing and copying whole files.
 
-use super::read::fill;
+use super::read::read_unpooled;
 use super::{File, OpenOptions};
-use crate::buf::{Buf, heap_chunk};
+use crate::buf::Buf;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -16,17 +16,16 @@ const STEP: usize = 256 * 1024;
 /// # Cancellation
 /// It stops after the piece that is being read.
 pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
-    let (file, mut all, mut piece) = (File::open(path).await?, Vec::new(), heap_chunk(STEP)?);
+    let (file, mut all) = (File::open(path).await?, Vec::new());
     // Only a hint: the files in `/proc` claim to be empty.
     all.try_reserve_exact(file.inner.status_at_once().map_or(0, |status| status.size as usize))?;
     loop {
-        piece = fill(&file.inner, piece, all.len() as u64, STEP).await?;
+        let piece = read_unpooled(&file.inner, all.len() as u64, STEP).await?;
         all.try_reserve(piece.len())?;
         all.extend_from_slice(&piece);
         if piece.len() < STEP {
             return Ok(all);
         }
-        piece.clear();
     }
 }
 
@@ -80,7 +79,7 @@ pub async fn copy(from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<u6
     }
     let mut copied = 0;
     loop {
-        let piece = fill(&source.inner, heap_chunk(STEP)?, copied, STEP).await?;
+        let piece = read_unpooled(&source.inner, copied, STEP).await?;
         let len = piece.len();
         target.write_all_at(Buf::new(piece), copied).await?;
         copied += len as u64;

@@ -9,3 +9,4 @@ mod fs;
 mod locks;
 mod pipe;
 mod relay;
+mod send_file;

@@ -1,12 +1,14 @@
 //! An open file, and the calls on it that are known not to wait for a disk.
 
 use super::Status;
+use crate::driver::page_size;
 use crate::memory::Chunk;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use socket2::SockRef;
 use std::fs::File;
 use std::io::{self, Seek};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -121,18 +123,13 @@ impl OpenFile {
     /// that was all of them, or all that the file has. Errors are left for a proper read to find.
     #[inline]
     pub(crate) fn read_cached(&self, into: &mut Chunk, offset: u64, len: usize) -> bool {
-        let room = &mut into.spare()[..len];
-        let vector = libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: len };
-        // SAFETY: the vector describes spare room, which is borrowed for the call.
-        let result =
-            unsafe { libc::preadv2(self.raw(), &vector, 1, offset as i64, libc::RWF_NOWAIT) };
-        match Errno::result(result) {
+        match self.read_at_once(&mut into.spare()[..len], offset) {
             Ok(count) => {
                 // SAFETY: the kernel wrote that many bytes.
-                unsafe { into.assume_filled(count as usize) };
+                unsafe { into.assume_filled(count) };
                 // Not even 0 proves the end: Linux 5.9 and 5.10 answer that for a cold page.
                 let is_end = |status: Status| status.size <= offset + count as u64;
-                count as usize == len || self.status_at_once().is_some_and(is_end)
+                count == len || self.status_at_once().is_some_and(is_end)
             }
             Err(Errno::EAGAIN | Errno::EINTR) => false,
             Err(_) => {
@@ -140,5 +137,35 @@ impl OpenFile {
                 false
             }
         }
+    }
+
+    #[inline]
+    fn read_at_once(&self, room: &mut [MaybeUninit<u8>], offset: u64) -> Result<usize, Errno> {
+        let vector = libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: room.len() };
+        // SAFETY: the vector describes `room`, which is borrowed for the call.
+        let result =
+            unsafe { libc::preadv2(self.raw(), &vector, 1, offset as i64, libc::RWF_NOWAIT) };
+        Errno::result(result).map(|count| count as usize)
+    }
+
+    /// Whether a range that is not empty is known to be in the page cache. The kernel tells from Linux
+    /// 6.5 on, and later versions only to those who own the file or may write to it.
+    pub(crate) fn is_cached(&self, offset: u64, len: usize) -> bool {
+        /// The same on every architecture that has the usual numbers.
+        const SYS_CACHESTAT: libc::c_long = 451;
+        // A filter that does not know so new a call may kill the process for it.
+        // SAFETY: it takes only integers.
+        if unsafe { libc::prctl(libc::PR_GET_SECCOMP) } != 0 {
+            return false;
+        }
+        let (range, mut counts) = ([offset, len as u64], [0_u64; 5]);
+        // SAFETY: the call reads a `cachestat_range` and writes a `cachestat`, which these arrays match.
+        let result = unsafe {
+            libc::syscall(SYS_CACHESTAT, self.raw(), &raw const range, &raw mut counts, 0)
+        };
+        let (last, page) = (offset + len as u64 - 1, page_size() as u64);
+        // Pages count as soon as the disk has been asked for them, so the last is tried as well.
+        (result == 0 && counts[0] == last / page - offset / page + 1)
+            && self.read_at_once(&mut [MaybeUninit::uninit()], last) == Ok(1)
     }
 }

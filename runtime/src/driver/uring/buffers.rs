@@ -1,5 +1,6 @@
 //! The ring of provided buffers, from which the kernel picks one when bytes arrive.
 
+use crate::driver::page_size;
 use crate::memory::{Arena, Chunk};
 use io_uring::IoUring;
 use io_uring::types::BufRingEntry;
@@ -16,11 +17,6 @@ pub(super) const GROUP: u16 = 0;
 const LEAST_STOCK: usize = 16;
 /// Refills between two looks at whether the stock is more than the load needs.
 const REVIEW_PERIOD: u32 = 4096;
-
-pub(super) fn page_size() -> usize {
-    // SAFETY: `sysconf` has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
 
 /// The kernel uses buffers in rotation, so a large stock is a large cache footprint. The stock
 /// therefore doubles when it runs out, and halves when three quarters of it go unused.

@@ -1,7 +1,7 @@
 //! Creating a ring, and finding out what its kernel can do.
 
 use super::buffers;
-use crate::driver::{Config, Queues};
+use crate::driver::{Config, Queues, page_size};
 use io_uring::types::Fd;
 use io_uring::{IoUring, opcode};
 use nix::sys::resource::{Resource, getrlimit};
@@ -24,7 +24,7 @@ pub(super) fn ring(config: &Config) -> io::Result<IoUring> {
     };
     let largest = config.queues.unwrap_or_else(|| {
         let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(u64::MAX, |(soft, _)| soft);
-        fitting(limit as usize / config.runtimes, config.buffers, buffers::page_size())
+        fitting(limit as usize / config.runtimes, config.buffers, page_size())
     });
     let mut ring = patiently(|| build(largest));
     for smaller in shrinking(largest).skip(1) {

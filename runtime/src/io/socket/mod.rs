@@ -9,6 +9,7 @@ mod queue;
 mod recv;
 mod relay;
 mod send;
+mod send_file;
 mod shared;
 mod splice;
 
@@ -21,6 +22,7 @@ use super::descriptor::into_blocking;
 use crate::buf::{Buf, Pool};
 use crate::context::{Core, op};
 use crate::driver::{Payload, Request, SharedFd};
+use crate::fs::{File, Source};
 use crate::scope::shield;
 use recv::{Exact, Next, Receive};
 use send::Sending;
@@ -29,6 +31,7 @@ use socket2::{SockAddr, SockRef, Type};
 use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
 use std::net::Shutdown;
+use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
@@ -266,6 +269,27 @@ impl Socket {
         Sending::new(&self.0, Payload::gather(bufs.into_iter().map(|buf| buf.into().chunk)), None)
     }
 
+    /// Sends `range` of `file` as one send, after any that were begun earlier. Its bytes go from the
+    /// page cache to the socket without a copy, where that is possible. The core does not wait for the
+    /// disk. Changes to the file may show in what the peer has yet to read.
+    ///
+    /// The future borrows nothing, so a poll-style stream can keep it. It keeps the connection open.
+    ///
+    /// # Errors
+    /// `UnexpectedEof` if the file ends before the range does, even if it shrinks meanwhile.
+    ///
+    /// # Cancellation
+    /// As for [`send_all`](Self::send_all), but the rest is in
+    /// [`take_unsent_range`](Self::take_unsent_range). The scope waits for a piece of up to 1 MiB that
+    /// is being read from the disk.
+    pub fn send_file(
+        &self,
+        file: &File,
+        range: Range<u64>,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
+        send_file::send_file(self.0.clone(), Source::new(file), range)
+    }
+
     /// Closes one direction of a stream or both. The writing one closes after earlier sends. It
     /// succeeds on a connection that is over already, even by a reset.
     ///
@@ -297,6 +321,14 @@ impl Socket {
     #[must_use = "dropping the rest breaks the stream's framing"]
     pub fn take_unsent(&self) -> Option<Vec<u8>> {
         self.0.outbound.unsent.take()
+    }
+
+    /// What a [`send_file`](Self::send_file) that was cut short has left of its range. Taking it allows
+    /// sends again. After a dropped future, it is there once that future's scope has returned.
+    #[must_use = "dropping the rest breaks the stream's framing"]
+    pub fn take_unsent_range(&self) -> Option<Range<u64>> {
+        let outbound = &self.0.outbound;
+        (!outbound.sending.get()).then(|| outbound.unsent.take_range(self.bytes_sent()))?
     }
 
     /// Makes dropping the stream reset its connection, so that the peer cannot take what it has got

@@ -121,6 +121,8 @@ rows! {
     tcp_connect: everywhere connections::Connect<Tcp>,
     tcp_connect_to_a_full_backlog: everywhere connections::StalledConnect,
     tcp_connect_to_several: everywhere connections::ConnectToSeveral,
+    tcp_send_file: real streams::SendFile<false>,
+    tcp_send_file_by_copying: real streams::SendFile<true>,
     unix_recv: real streams::Recv<Unix, false>,
     unix_read_exact: real streams::Recv<Unix, true>,
     unix_send_all: real streams::Send<Unix, false>,

@@ -3,11 +3,12 @@
 use super::{Needs, Row, Seen};
 use bytes::Bytes;
 use ringfence::buf::{Buf, Pool};
+use ringfence::fs::{File, OpenOptions};
 use ringfence::io::Socket;
 use ringfence::task::yield_now;
 use ringfence::time::timeout;
 use ringfence_net::{TcpListener, TcpOptions, UnixListener, UnixStream};
-use ringfence_testkit::{ANY_PORT, SHORT, abstract_name};
+use ringfence_testkit::{ANY_PORT, SHORT, abstract_name, scratch};
 use socket2::SockRef;
 use std::cell::RefCell;
 use std::io::{self, Read};
@@ -218,5 +219,45 @@ impl<F: Family, const VECTORED: bool> Row for Send<F, VECTORED> {
             pull(&self.peer, &self.received);
             check_sent(&self.received.take(), sent, unsent, Seen::Nothing);
         }
+    }
+}
+
+/// `send_file` of more than the peer has room for. A direct file is copied, so its pieces are requests.
+pub(super) struct SendFile<const DIRECT: bool> {
+    ours: Socket,
+    peer: Socket,
+    file: File,
+    received: RefCell<Vec<u8>>,
+}
+
+impl<const DIRECT: bool> Row for SendFile<DIRECT> {
+    const NEEDS: Needs = Needs::Draining;
+    const ANSWER_STANDS: bool = false;
+
+    async fn new() -> Self {
+        let (directory, (ours, peer)) = (scratch(), Tcp::pair().await);
+        std::fs::write(directory.join("file"), &*FLOOD).unwrap();
+        let file = OpenOptions::new().read(true).direct(DIRECT).open(directory.join("file")).await;
+        SendFile { ours, peer, file: file.unwrap(), received: RefCell::default() }
+    }
+
+    async fn call(&self, _: Pool<'_>) -> io::Result<()> {
+        self.ours.send_file(&self.file, 0..FLOOD.len() as u64).await
+    }
+
+    async fn oblige(&self, _: Pool<'_>) {
+        pull(&self.peer, &self.received);
+        yield_now().await.unwrap();
+    }
+
+    async fn verify(self, pool: Pool<'_>, seen: Seen) {
+        let (sent, rest) = (self.ours.bytes_sent(), self.ours.take_unsent_range());
+        assert!(rest.as_ref().is_none_or(|rest| *rest == (sent..FLOOD.len() as u64)), "G5");
+        // A piece that was in flight at a drop may have left all of the range, or none.
+        let rest = rest.filter(|rest| rest.start > 0 && !rest.is_empty());
+        let unsent = rest.map(|rest| FLOOD[rest.start as usize..].to_vec());
+        assert_eq!(self.ours.take_unsent(), None);
+        drop(self.ours);
+        check_sent(&read_to_end(&self.peer, pool, self.received.take()).await, sent, unsent, seen);
     }
 }
