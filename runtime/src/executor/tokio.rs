@@ -25,9 +25,9 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -39,30 +39,57 @@ const TICK: Duration = Duration::from_micros(50);
 /// How long the guest's tasks get to end when the runtime is dropped, and then its blocking jobs.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// How often a stop looks whether they have. Stable tokio does not say when a task ends.
+const LOOK_AGAIN: Duration = Duration::from_millis(1);
+
 pub(super) struct Host {
     driver_events: AsyncFd<OwnedFd>,
     timer_events: AsyncFd<OwnedFd>,
     timer: TimerFd,
     timer_set_for: Cell<Tick>,
     next_tick: Cell<Tick>,
-    /// The guest's threads for blocking jobs.
-    threads: Arc<AtomicUsize>,
+    threads: Arc<Threads>,
     guest: tokio::runtime::Runtime,
+}
+
+/// The guest's threads for blocking jobs, counted since its start.
+#[derive(Default)]
+struct Threads {
+    /// This includes one that has yet to start, and one that the system refused.
+    asked_for: AtomicUsize,
+    started: AtomicUsize,
+    stopped: AtomicUsize,
+}
+
+impl Threads {
+    /// Waits up to the grace period for them all to stop, and says whether one still runs.
+    fn outlast_grace(&self) -> bool {
+        let (end, read) = (Instant::now() + GRACE, |count| AtomicUsize::load(count, SeqCst));
+        while read(&self.stopped) < read(&self.asked_for) && Instant::now() < end {
+            thread::sleep(LOOK_AGAIN);
+        }
+        read(&self.stopped) < read(&self.started)
+    }
 }
 
 impl Host {
     pub(super) fn start(core: &Core) -> io::Result<Host> {
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
-        let threads = Arc::new(AtomicUsize::new(0));
-        let (started, stopped, unpin) = (threads.clone(), threads.clone(), affinity::unpinner());
+        let threads = Arc::new(Threads::default());
+        let [at_spawn, at_start, at_stop] = [(); 3].map(|()| threads.clone());
+        let unpin = affinity::unpinner();
         let guest = tokio::runtime::Builder::new_current_thread()
             .enable_all()
+            .thread_name_fn(move || {
+                at_spawn.asked_for.fetch_add(1, SeqCst);
+                "tokio-rt-worker".to_owned()
+            })
             .on_thread_start(move || {
-                started.fetch_add(1, Ordering::AcqRel);
+                at_start.started.fetch_add(1, SeqCst);
                 unpin();
             })
-            .on_thread_stop(move || _ = stopped.fetch_sub(1, Ordering::AcqRel))
+            .on_thread_stop(move || _ = at_stop.stopped.fetch_add(1, SeqCst))
             .on_thread_park(|| around_park(PollTracker::leave))
             .on_thread_unpark(|| around_park(PollTracker::enter_guest))
             .build()?;
@@ -160,12 +187,13 @@ impl Host {
         let (dropped, _) = core.guest.tasks();
         core.guest.dropped.set(dropped);
         drop((driver_events, timer_events, core.guest.metrics.take()));
-        guest.shutdown_timeout(if may_wait { GRACE } else { Duration::ZERO });
+        // `shutdown_timeout` would wait for the jobs first, and a job may be waiting for a task to go.
+        guest.shutdown_background();
         let report = |kind| core.report(kind, core.root(), Some(PollTracker::GUEST), None);
         if dropped > 0 {
             report(ReportKind::TokioTasksDropped(dropped));
         }
-        if may_wait && threads.load(Ordering::Acquire) > 0 {
+        if may_wait && threads.outlast_grace() {
             report(ReportKind::Abandoned);
         }
     }
@@ -228,8 +256,7 @@ impl Runtime {
 /// Waits until the guest has no task, for at most the grace period.
 async fn tasks_end(core: &Core) {
     let end = now() + GRACE;
-    // Stable tokio does not say when a task ends.
     while core.guest.tasks().0 > 0 && now() < end {
-        let _ = sleep(Duration::from_millis(1)).await;
+        let _ = sleep(LOOK_AGAIN).await;
     }
 }

@@ -55,6 +55,28 @@ fn a_blocking_job_that_hangs_is_abandoned_and_one_that_ends_is_not() {
     });
 }
 
+/// As a thread that writes out what a task sends it.
+#[test]
+fn a_blocking_job_that_waits_for_a_dropped_task_gets_to_finish() {
+    with_hosts(|builder| {
+        let (builder, reports) = recording(builder);
+        let ((lines, to_write), (flushed, has_flushed)) = (mpsc::channel::<()>(), mpsc::channel());
+        let (started, has_started) = futures_channel::oneshot::channel();
+        run(&builder, async {
+            tokio::spawn(async move { (pending::<()>().await, lines) });
+            tokio::task::spawn_blocking(move || {
+                started.send(()).unwrap();
+                to_write.recv().unwrap_err();
+                std::thread::sleep(10 * SHORT);
+                flushed.send(()).unwrap();
+            });
+            has_started.await.unwrap();
+        });
+        assert_eq!(has_flushed.try_recv(), Ok(()));
+        assert_eq!(kinds(&reports), [ReportKind::TokioTasksDropped(1)]);
+    });
+}
+
 /// As a pool's connection does, which lives on the core that opened it.
 #[test]
 fn a_task_serves_other_cores_long_after_its_own_has_drained() {
