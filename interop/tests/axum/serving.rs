@@ -96,6 +96,20 @@ fn dropping_the_call_leaves_the_server_for_the_scope_to_join() {
     });
 }
 
+/// As the tests of an axum service do.
+#[test]
+fn a_server_in_a_task_of_tokios_serves_until_its_runtime_is_dropped() {
+    with_real_backends(|builder| {
+        let server = server(Cores::new().count(2).runtime(builder.clone()));
+        let addr = server.local_addr();
+        run(&builder.tokio(true), async {
+            tokio::spawn(async { HttpServer::new().serve_router(server, Router::new()).await });
+            assert_eq!(fetch(addr, "/").await.0, 404);
+        });
+        assert!(std::net::TcpStream::connect(addr).is_err());
+    });
+}
+
 #[test]
 fn a_grace_period_that_ends_in_tokios_last_second_forces_nothing() {
     as_main(async |cores| {

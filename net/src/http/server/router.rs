@@ -6,7 +6,7 @@ use crate::{Listener, Server, StopHandle, Stopped};
 use axum::Router;
 use axum::extract::ConnectInfo;
 use hyper::http::Extensions;
-use ringfence::{Spawner, blocking, task};
+use ringfence::{Local, Spawner, blocking, task};
 use std::future::{pending, poll_fn};
 use std::io;
 use std::net::SocketAddr;
@@ -18,6 +18,8 @@ impl HttpServer {
     ///
     /// Each core [hosts tokio](ringfence::Builder::tokio) and has a [`Client::current`]. Requests over
     /// TCP have a `ConnectInfo<SocketAddr>`.
+    ///
+    /// The future is `Send`, so a core that hosts tokio can pass it to `tokio::spawn`.
     ///
     /// # Errors
     /// As for [`Server::serve_with`].
@@ -42,6 +44,14 @@ impl HttpServer {
     /// # Cancellation
     /// As for `serve_router`.
     pub async fn serve_router_with(
+        &self,
+        server: Server<impl Listener>,
+        each_core: impl AsyncFn(&Spawner) -> io::Result<Router> + Send + Sync + 'static,
+    ) -> io::Result<Stopped> {
+        Local::new(self.serve_in_job(server, each_core)).await
+    }
+
+    async fn serve_in_job(
         &self,
         server: Server<impl Listener>,
         each_core: impl AsyncFn(&Spawner) -> io::Result<Router> + Send + Sync + 'static,
