@@ -175,6 +175,10 @@ impl<E> From<Cancelled> for ScopeError<E> {
 }
 
 /// Keeps the whole error inside, under the kind of its first cause.
+///
+/// For a scope with another error, such as [`Cancelled`], write `.map_err(ScopeError::into_cause)?`.
+/// This has to be the only such conversion: where nothing else names a scope's error type, the
+/// compiler infers it from the one conversion that fits the `?`, and a second would leave it unknown.
 impl From<ScopeError<io::Error>> for io::Error {
     fn from(error: ScopeError<io::Error>) -> io::Error {
         let kind = match error.peek_cause() {
