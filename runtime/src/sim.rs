@@ -81,6 +81,16 @@ pub fn random() -> u64 {
     simulated_core().random()
 }
 
+/// Stands for a computation that takes `duration`: the clock moves on, and nothing else on the
+/// core runs meanwhile. Use it to see how a service behaves when its core is busy.
+///
+/// # Panics
+/// Outside a simulated runtime.
+#[track_caller]
+pub fn compute(duration: Duration) {
+    simulated_core().clock.compute(duration);
+}
+
 /// Changes the network from now on. A test can call it again, to heal what it broke.
 ///
 /// # Panics

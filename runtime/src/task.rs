@@ -6,9 +6,13 @@ use pin_project_lite::pin_project;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 use std::{fmt, mem};
 
 /// Lets the other tasks, the timers and the kernel have a turn.
+///
+/// On a core whose polls are slow, a task that yields also makes way for those that I/O wakes
+/// meanwhile. Such tasks together still get a turn in every five.
 ///
 /// # Cancellation
 /// Fails at once in a cancelled scope.
@@ -37,6 +41,32 @@ pub fn check_cancelled() -> Result<(), Cancelled> {
     core.clock.work();
     core.catch_up();
     core.check()
+}
+
+/// How long the calling task was ready before this poll, while its core ran others. Inside nested
+/// scopes it is the longest such wait among the tasks around the caller.
+///
+/// It goes by the core's turns and reads no clock, so it is cheap, and exact to within a turn.
+///
+/// # Panics
+/// Outside a runtime.
+#[must_use]
+pub fn core_delay() -> Duration {
+    let core = Core::current();
+    core.node()
+        .ready_since()
+        .map_or(Duration::ZERO, |since| core.tree.record.now.get().since(since))
+}
+
+/// The processor time that the calling core has used so far, in the kernel too, apart from
+/// [spinning](crate::Builder::spin). Two readings show how busy it was between them.
+///
+/// # Panics
+/// Outside a runtime.
+#[must_use]
+pub fn core_busy_time() -> Duration {
+    let core = Core::current();
+    core.clock.cpu_time().saturating_sub(core.pace.spun.get())
 }
 
 /// Makes any future a wait of the runtime, which shows in the task tree as `name`.

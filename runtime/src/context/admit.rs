@@ -4,7 +4,7 @@ use super::Core;
 use super::frame::{Loser, PollBudget};
 use crate::driver::Nanos;
 use crate::error::Cancelled;
-use crate::tree::{MAX_REFUSALS, TimerKey, Waiting};
+use crate::tree::{Kind, MAX_REFUSALS, NodePtr, TimerKey, Waiting};
 use std::task::{Context, Poll};
 
 impl Core {
@@ -104,12 +104,26 @@ impl Core {
 
     /// Has the caller polled again after the driver has had a turn.
     pub(crate) fn yield_now<T>(&self, cx: &Context<'_>) -> Poll<T> {
-        self.polls_left.set(0);
+        self.pace.ask_for_turn();
         if self.guest.recall() {
             self.renew_budget();
+        } else if self.pace.are_polls_slow() {
+            self.make_way();
         }
         self.node().wait_for(Waiting::Yield);
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    /// Has the task that is yielding wait behind those that others wake. Not if it is cancelled,
+    /// which should end soon, and not under a weight, which says how much of the core it gets.
+    #[cold]
+    fn make_way(&self) {
+        let is_polled_alone = |node: &NodePtr| matches!(node.kind(), Kind::Task | Kind::Scope);
+        if let Some(task) = self.node().ancestry().find(is_polled_alone)
+            && !(self.node().is_cancelled() || self.shares.is_inside())
+        {
+            self.tree.set_aside(task, self.pace.since_reading(self.clock.now()));
+        }
     }
 }

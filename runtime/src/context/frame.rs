@@ -96,7 +96,7 @@ impl Core {
             tracker.enter(node);
         }
         let saved = own_budget.then(|| {
-            self.polls_left.update(|left| left - 1);
+            self.pace.count_poll();
             if self.guest.shares_budget() {
                 self.guest.begin_task();
             }
@@ -119,7 +119,7 @@ impl Core {
         let is_plain =
             !task.is_cancelled() && self.tracker.get().is_none() && !self.guest.shares_budget();
         if is_plain {
-            self.polls_left.update(|left| left - 1);
+            self.pace.count_poll();
             self.frame.node.set(task);
             self.frame.budget.set(PollBudget::FRESH);
             task.wait_for(Waiting::Other);

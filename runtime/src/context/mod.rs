@@ -7,7 +7,9 @@ mod guest;
 pub(crate) mod inbox;
 pub(crate) mod job;
 pub(crate) mod op;
+pub(crate) mod pace;
 mod poll_tracker;
+pub(crate) mod shares;
 pub(crate) mod span;
 mod wait;
 mod waker;
@@ -25,6 +27,8 @@ use crate::util::OnDrop;
 use frame::Frame;
 use guest::Guest;
 use inbox::{InboxReceiver, Message};
+use pace::Pace;
+use shares::Shares;
 use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -39,8 +43,8 @@ pub(crate) struct Core {
     inbox_receiver: RefCell<Option<InboxReceiver>>,
     frame: Frame,
     running_deferred: Cell<bool>,
-    /// Counts down with every poll. From 0 on the driver gets a turn, though tasks are ready.
-    pub(crate) polls_left: Cell<i64>,
+    pub(crate) pace: Pace,
+    pub(crate) shares: Shares,
     pub(crate) clock: Clock,
     pub(crate) arena: Rc<Arena>,
     pub(crate) recycler: Recycler,
@@ -65,7 +69,8 @@ impl Core {
             tree,
             recycler: Recycler::new(),
             running_deferred: Cell::new(false),
-            polls_left: Cell::new(0),
+            pace: Pace::default(),
+            shares: Shares::default(),
             clock: driver.clock().clone(),
             arena: driver.arena().clone(),
             random: RefCell::new(fastrand::Rng::with_seed(driver.clock().seed())),

@@ -1,5 +1,6 @@
 //! A core's time.
 
+use nix::time::ClockId;
 use std::cell::Cell;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -14,6 +15,16 @@ impl Tick {
     /// Where all that is more than 584 years away ends up.
     pub(crate) const NEVER: Tick = Tick(u64::MAX);
 
+    #[inline]
+    pub(crate) fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) fn from_bits(bits: u64) -> Tick {
+        Tick(bits)
+    }
+
+    #[inline]
     pub(crate) fn after(self, duration: impl Into<Nanos>) -> Tick {
         Tick(self.0.saturating_add(duration.into().0))
     }
@@ -72,6 +83,23 @@ impl Clock {
         self.simulated.iter().for_each(|time| time.work());
     }
 
+    /// Says that a task computes for so long, in the simulator.
+    #[cfg(feature = "sim")]
+    pub(crate) fn compute(&self, duration: Duration) {
+        if let Some(time) = self.simulated.as_ref().filter(|_| !duration.is_zero()) {
+            time.jump_to(time.now().after(duration));
+            time.computed.update(|total| total.saturating_add(duration));
+        }
+    }
+
+    /// The processor time that the core's thread has used.
+    pub(crate) fn cpu_time(&self) -> Duration {
+        match &self.simulated {
+            Some(time) => time.computed.get(),
+            None => ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("Linux has that clock").into(),
+        }
+    }
+
     #[inline]
     pub(crate) fn now(&self) -> Tick {
         match &self.simulated {
@@ -95,6 +123,7 @@ pub(super) struct VirtualTime {
     now: Cell<Tick>,
     /// Steps of work since the last jump.
     steps: Cell<u32>,
+    computed: Cell<Duration>,
     seed: u64,
 }
 
@@ -106,7 +135,7 @@ impl VirtualTime {
     const STEP: Duration = Duration::from_micros(10);
 
     pub(super) fn new(seed: u64) -> VirtualTime {
-        VirtualTime { now: Cell::default(), steps: Cell::new(0), seed }
+        VirtualTime { now: Cell::default(), steps: Cell::new(0), computed: Cell::default(), seed }
     }
 
     #[inline]

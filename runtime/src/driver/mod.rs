@@ -257,6 +257,12 @@ impl Dispatcher {
         self.table.len()
     }
 
+    /// Whether the next turn has requests to start.
+    #[inline]
+    pub(crate) fn has_unstarted(&self) -> bool {
+        !self.unstarted.is_empty()
+    }
+
     pub(crate) fn counters(&self) -> Counters {
         Counters { overflows: self.backend.overflows(), ..self.counters }
     }

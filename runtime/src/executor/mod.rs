@@ -11,6 +11,8 @@ pub use cores::Cores;
 pub(crate) use selection::Agreement;
 
 use crate::context::Core;
+use crate::context::pace::TURN;
+use crate::context::shares::Dividing;
 use crate::driver::Completion;
 use crate::driver::choice::DriverChoice;
 use crate::error::{Panic, ReportKind};
@@ -22,9 +24,6 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
-
-/// Polls between two turns of the driver, while tasks keep each other ready.
-const POLLS_PER_TURN: i64 = 64;
 
 /// One core's executor and driver, on the thread that made it. [`Cores`](crate::Cores) runs one on
 /// each CPU.
@@ -70,6 +69,7 @@ impl Runtime {
         let _context = self.host.as_ref().map(|host| host.enter());
         let output = self.core.enter(|| {
             self.core.catch_up();
+            self.core.pace.restart(self.core.tree.record.now.get(), true);
             let output = Panic::catch(|| self.run(future));
             self.settle(|tree| tree.settle(tree.root));
             // A task of tokio's may hold a scope, and outlives this call.
@@ -93,6 +93,8 @@ impl Runtime {
         core.with_tree(Tree::start_job_graces);
         while !core.with_tree(&is_settled) {
             core.root().take_woken();
+            // A scope that has outlived the root's future must not keep the core from sleeping.
+            drop(Dividing::root(core, false));
             self.turn();
         }
         for name in core.with_tree(Tree::abandon_jobs) {
@@ -105,12 +107,15 @@ impl Runtime {
         let mut future = pin!(future);
         let waker = core.waker(core.root());
         loop {
+            let dividing =
+                core.shares.are_used().then(|| Dividing::root(core, self.is_root_woken()));
             core.root().take_woken();
             let poll = || core.poll_task(core.root(), || waker.lend(|cx| future.as_mut().poll(cx)));
             if let Poll::Ready(output) = self.poll_root(poll) {
                 return output;
             }
-            if core.polls_left.get() <= 0
+            drop(dividing);
+            if core.pace.is_turn_due(&core.clock)
                 || !core.with_tree(|tree| self.is_woken() && tree.stops.borrow().is_empty())
             {
                 self.turn();
@@ -131,27 +136,59 @@ impl Runtime {
     }
 
     #[inline]
-    fn is_woken(&self) -> bool {
+    fn is_root_woken(&self) -> bool {
         self.core.root().waiting() == Waiting::Woken
     }
 
-    /// Gives the driver a turn, sleeping until something happens unless the root is ready.
+    /// Whether the root needs a poll.
+    #[inline]
+    fn is_woken(&self) -> bool {
+        self.is_root_woken() || self.core.shares.has_waiting()
+    }
+
+    #[inline]
+    fn has_work(&self) -> bool {
+        self.is_woken() || self.core.tree.has_set_aside()
+    }
+
+    /// Gives the driver a turn, and then decides whether tasks that have yielded come next.
     fn turn(&self) {
+        let (core, pace) = (&*self.core, &self.core.pace);
+        let enters_kernel = !self.is_root_woken() || core.driver().has_unstarted();
+        if enters_kernel {
+            let now = core.clock.now();
+            pace.read(now);
+            core.tree.apply_restarts_at(now);
+        }
+        self.attend_to_driver();
+        let now = core.tree.record.now.get();
+        let before = pace.restart(now, enters_kernel);
+        if core.tree.has_set_aside() {
+            if !pace.are_polls_slow() {
+                core.with_tree(|tree| tree.bring_back(Duration::MAX));
+            } else if pace.is_yielders_turn(self.is_root_woken(), now.since(before)) {
+                core.with_tree(|tree| tree.bring_back(TURN));
+            }
+        }
+    }
+
+    /// Submits and reaps, and sleeps until something happens unless there is work.
+    #[inline]
+    fn attend_to_driver(&self) {
         let core = &*self.core;
-        core.polls_left.set(POLLS_PER_TURN);
         core.tree.apply_restarts();
         if let Some(core_observer) = &self.core_observer {
             core_observer.attend(core);
         }
-        if !self.spin.is_zero() && !self.is_woken() {
+        if !self.spin.is_zero() && !self.has_work() {
             self.spin();
         }
         #[cfg(feature = "tokio")]
         if let Some(host) = &self.host {
-            host.turn(core, self.is_woken());
+            host.turn(core, self.has_work());
             return self.drive_or_panic(Some(Duration::ZERO));
         }
-        let timeout = match (self.is_woken(), core.with_tree(Tree::next_alarm)) {
+        let timeout = match (self.has_work(), core.with_tree(Tree::next_alarm)) {
             (false, alarm) if core.inbox_receiver().try_sleep() => {
                 alarm.map(|at| at.since(core.clock.now()))
             }
@@ -162,8 +199,9 @@ impl Runtime {
 
     #[cold]
     fn spin(&self) {
-        let until = Instant::now() + self.spin;
-        while !self.is_woken() && Instant::now() < until {
+        let began = Instant::now();
+        let _count = OnDrop(|| self.core.pace.spun.update(|spun| spun + began.elapsed()));
+        while !self.is_woken() && began.elapsed() < self.spin {
             #[cfg(feature = "tokio")]
             self.host.iter().for_each(|host| host.tick(&self.core));
             self.drive_or_panic(Some(Duration::ZERO));

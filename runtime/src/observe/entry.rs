@@ -90,6 +90,10 @@ pub struct Entry {
     pub waits: Vec<&'static str>,
     /// The buffers that count against its pool.
     pub buffers: usize,
+    /// A scope's [weight](crate::ScopeBuilder::weight), if it was given one.
+    pub weight: Option<u32>,
+    /// For a scope with a weight, the time that all polls inside it have taken.
+    pub cpu_time: Option<Duration>,
 }
 
 /// Every entry of a tree, each followed by its descendants, oldest first.
@@ -127,6 +131,8 @@ pub(super) fn entries(tree: &Tree, now: Tick) -> Vec<Entry> {
             operations,
             waits,
             buffers: node.pool().map_or(0, |pool| pool.held()),
+            weight: node.share().map(|(weight, _)| weight),
+            cpu_time: node.share().map(|(_, cpu_time)| cpu_time),
         });
     }
     entries

@@ -32,6 +32,8 @@ fn entry(entry: &Entry) -> Value {
         "operations": entry.operations,
         "waits": entry.waits,
         "buffers": entry.buffers,
+        "weight": entry.weight,
+        "cpu_time": entry.cpu_time.as_ref().map(Duration::as_secs_f64),
     })
 }
 

@@ -40,6 +40,10 @@ pub struct ScopeMetrics {
     pub forgotten: u64,
     /// Futures in it that were dropped because they did not end when cancelled.
     pub forced_drops: u64,
+    /// For those with a [weight](crate::ScopeBuilder::weight), the time that polls inside took.
+    pub cpu_time: Duration,
+    /// Work that was [turned away](super::count_refusal) in it, by the reason.
+    pub refusals: BTreeMap<&'static str, u64>,
     /// Waits in it, by their name: `limit`, `pool`, `semaphore`, `channel send` and so on.
     pub waits: BTreeMap<&'static str, WaitMetrics>,
     /// Children spawned by each scope.
@@ -113,6 +117,11 @@ impl Metrics {
                     Count::ForgottenScope => &mut scope.forgotten,
                     Count::ForcedDrop => &mut scope.forced_drops,
                     Count::Error(first_cause) => scope.errors.entry(first_cause).or_default(),
+                    Count::Refusal(reason) => scope.refusals.entry(reason).or_default(),
+                    Count::CpuTime => {
+                        scope.cpu_time = Duration::from_nanos(count);
+                        continue;
+                    }
                 } = count;
             }
         });

@@ -43,6 +43,15 @@ pub use stats::{Stats, stats};
 pub use timeline::{Lifetime, Timeline};
 
 use crate::context::Core;
+use crate::tree::Count;
+
+/// Counts work that the caller turns away, in the [metrics](ScopeMetrics::refusals) of its scope.
+/// Outside a runtime it does nothing.
+pub fn count_refusal(reason: &'static str) {
+    if let Some(core) = Core::try_current() {
+        core.tree.count(core.node(), Count::Refusal(reason));
+    }
+}
 
 /// The trace id that the caller has inherited, if any.
 #[must_use]

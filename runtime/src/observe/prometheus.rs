@@ -67,6 +67,12 @@ impl Families {
         for (cause, &count) in &scope.errors {
             self.counter("scope_errors_total", "Errors, by their first cause.", &[core, name, ("cause", cause)], count);
         }
+        for (reason, &count) in &scope.refusals {
+            self.counter("refusals_total", "Work that was turned away.", &[core, name, ("reason", reason)], count);
+        }
+        if !scope.cpu_time.is_zero() {
+            self.total("scope_cpu_seconds_total", "The time that polls of weighted scopes took.", at, scope.cpu_time.as_secs_f64());
+        }
         for (wait, queue) in &scope.waits {
             let at = &[core, name, ("wait", *wait)];
             self.gauge("wait_queue_length", "Tasks that wait now.", at, queue.queued as f64);
@@ -87,8 +93,12 @@ impl Families {
     }
 
     fn counter(&mut self, name: &'static str, help: &str, labels: Labels<'_>, value: u64) {
+        self.total(name, help, labels, value as f64);
+    }
+
+    fn total(&mut self, name: &'static str, help: &str, labels: Labels<'_>, value: f64) {
         let mut counter = Counter::default();
-        counter.set_value(value as f64);
+        counter.set_value(value);
         self.add(name, help, MetricType::COUNTER, labels).set_counter(counter);
     }
 

@@ -34,6 +34,7 @@ struct Likeness<'a>(
     &'static str,
     EntryState,
     Option<Cancelled>,
+    Option<u32>,
     &'a [&'static str],
     &'a [&'static str],
 );
@@ -41,9 +42,9 @@ struct Likeness<'a>(
 fn write_level(f: &mut Formatter<'_>, level: Vec<&[Entry]>) -> fmt::Result {
     let (mut groups, mut positions) = (Vec::<Vec<&[Entry]>>::new(), HashMap::new());
     for subtree in level {
-        let Entry { name, state, cancelled, operations, waits, .. } = &subtree[0];
+        let Entry { name, state, cancelled, weight, operations, waits, .. } = &subtree[0];
         let position = *positions
-            .entry(Likeness(name, *state, *cancelled, operations, waits))
+            .entry(Likeness(name, *state, *cancelled, *weight, operations, waits))
             .or_insert(groups.len());
         groups.resize_with(groups.len().max(position + 1), Vec::new);
         groups[position].push(subtree);
@@ -68,6 +69,10 @@ fn write_line(f: &mut Formatter<'_>, alike: &[&Entry]) -> fmt::Result {
     let buffers: usize = alike.iter().map(|entry| entry.buffers).sum();
     if buffers > 0 {
         write!(f, ", buffers {buffers}")?;
+    }
+    if let Some(weight) = first.weight {
+        let cpu_time: Duration = alike.iter().filter_map(|entry| entry.cpu_time).sum();
+        write!(f, ", weight {weight}, cpu {cpu_time:.1?}")?;
     }
     if let Some(cancelled) = first.cancelled {
         write!(

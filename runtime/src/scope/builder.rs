@@ -5,6 +5,7 @@ use super::run::Runner;
 use super::state::ScopeState;
 use super::{CancelHandle, Scope};
 use crate::context::Core;
+use crate::context::shares::MAX_WEIGHT;
 use crate::context::span::Span;
 use crate::driver::{Nanos, Tick};
 use crate::error::{Cancelled, Failure, ScopeError};
@@ -44,6 +45,7 @@ struct Rare {
     deadline: Option<Instant>,
     buffer_limit: Option<usize>,
     reserved_buffers: usize,
+    weight: Option<u32>,
     handle: Option<CancelHandle>,
     trace: Option<TraceContext>,
     remote_parent: Option<TaskId>,
@@ -92,6 +94,38 @@ impl ScopeBuilder {
         self.with(|rare| rare.reserved_buffers = buffers)
     }
 
+    /// Gives the scope, with all that is inside it, a share of its core. While the core is busy,
+    /// weighted scopes divide it by their weights, however many tasks each has. What is around them
+    /// counts as one more, of weight 100. Weighted scopes inside this one divide its share in the
+    /// same way. Time that one leaves unused goes to the others.
+    ///
+    /// A scope that is cancelled runs whatever its share, so that it ends on time.
+    ///
+    /// ```
+    /// use ringfence::{Cancelled, scope, task::yield_now};
+    ///
+    /// // About a tenth of what the rest of the program gets, if that wants the core too.
+    /// let compaction = scope("compaction").weight(10).fail_fast(async |_| {
+    ///     for _block in 0..1000 {
+    ///         yield_now().await?;
+    ///     }
+    ///     Ok::<_, Cancelled>(())
+    /// });
+    /// ringfence::Runtime::new()?.block_on(compaction)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Panics
+    /// Unless it is from 1 to 10,000.
+    #[track_caller]
+    pub fn weight(self, weight: u32) -> Self {
+        assert!(
+            (1..=MAX_WEIGHT).contains(&weight),
+            "the weight is {weight}: choose 1 to {MAX_WEIGHT}"
+        );
+        self.with(|rare| rare.weight = Some(weight))
+    }
+
     /// Lets `handle` cancel the scope. If it has been cancelled already, the body never starts.
     pub fn cancel_on(self, handle: &CancelHandle) -> Self {
         self.with(|rare| rare.handle = Some(handle.clone()))
@@ -103,11 +137,13 @@ impl ScopeBuilder {
         self.with(|rare| rare.trace = Some(trace.into()))
     }
 
-    /// For a scope on another core: shows it as a child of the node that `home` is polling.
+    /// For a scope on another core: shows it as a child of the node that `home` is polling, and
+    /// gives it the weight that applies there.
     pub(crate) fn continuing(self, home: &Core) -> Self {
         self.with(|rare| {
             rare.trace = home.node().trace_context();
             rare.remote_parent = home.with_tree(|tree| tree.scope_or_task(home.node()));
+            rare.weight = home.node().ancestry().find_map(|node| Some(node.share()?.0));
             rare.remote_span = Some(Span::current());
         })
     }
@@ -181,7 +217,7 @@ impl ScopeBuilder {
                     handle.map(|handle| handle.attach(&scope.state.scope_node)).transpose();
                 let _attached = attached.map_err(|reason| Cancelled::new(reason, self.name))?;
                 // Declared before the body, so that the body is dropped first.
-                let mut runner = Runner::new(&scope, on_failure);
+                let mut runner = Runner::new(&scope, on_failure, rare.and_then(|rare| rare.weight));
                 {
                     let mut body = pin!(Some(async {
                         if let Some((limit, reserved)) = rare.and_then(Rare::pool_bounds) {

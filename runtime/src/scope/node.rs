@@ -45,7 +45,7 @@ impl ScopeNode {
         self.core.assert_current();
         let notify = self.core.notify(cx.waker());
         self.node.take_woken();
-        self.core.with_tree(|tree| tree.park_scope(self.node, notify));
+        self.core.with_tree(|tree| tree.park_scope(self.node, false, notify));
         Poll::Pending
     }
 

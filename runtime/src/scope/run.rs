@@ -3,13 +3,15 @@
 use super::Scope;
 use super::child::{Child, ChildInNode};
 use super::state::{Phase, ScopeState};
+use crate::context::shares::Weighted;
 use crate::context::span::Span;
 use crate::context::{Core, OwnWaker};
 use crate::error::{Cancelled, Causes, Failure, Fault, Panic, Reason, Unclaimed, discarding};
-use crate::tree::{NodePtr, Waiting, Work};
+use crate::tree::{NodeId, NodePtr, Waiting, Work};
 use crate::util::OnDrop;
 use std::ops::ControlFlow;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 
 /// How a future ended.
@@ -30,17 +32,26 @@ pub(super) struct Runner<'s, 'env, T, E, P> {
     pub(super) causes: Unclaimed<Box<Causes<E>>>,
     /// The scope's cancellation came from one of its own failures.
     pub(super) failed_first: bool,
+    /// The tasks that a pass had not reached when the turn's time was up.
+    paused: Option<NodePtr>,
+    /// The body woke itself in its last poll, so it waits until the pass has ended.
+    body_yielded: bool,
+    weighted: Option<Rc<Weighted>>,
 }
 
 impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s, 'env, T, E, P> {
     /// The only runner of `scope`.
-    pub(super) fn new(scope: &'s Scope<'s, 'env, E>, policy: P) -> Self {
+    pub(super) fn new(scope: &'s Scope<'s, 'env, E>, policy: P, weight: Option<u32>) -> Self {
+        let state = &scope.state;
         Runner {
             scope,
             policy,
             value: Unclaimed(None),
             causes: Unclaimed(None),
             failed_first: false,
+            paused: None,
+            body_yielded: false,
+            weighted: weight.map(|weight| Weighted::new(state.core(), state.node(), weight)),
         }
     }
 
@@ -55,18 +66,56 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
     {
         let (core, node, state) = (self.core(), self.node(), self.state());
         core.assert_current();
-        node.begin_scope();
-        let mut yielded = false;
-        if state.phase.get() == Phase::Fresh {
+        if self.weighted.is_some() {
+            self.run_weighted(body, cx);
+        } else {
+            node.begin_scope();
+            if self.run(body.as_mut()).is_ready() {
+                return Poll::Ready(());
+            }
+            let notify = core.notify(cx.waker());
+            core.tree.park_scope(node, self.paused.is_some(), notify);
+            core.flush();
+        }
+        if state.phase.get() == Phase::Closed {
+            return Poll::Ready(());
+        }
+        if node.is_cancelled() {
+            core.note_inner_join();
+        }
+        Poll::Pending
+    }
+
+    #[cold]
+    fn run_weighted<B>(&mut self, mut body: Pin<&mut Option<B>>, cx: &Context<'_>)
+    where
+        B: Future<Output = Option<Result<T, E>>>,
+    {
+        let weighted = self.weighted.clone().expect("it has a weight");
+        weighted.poll(cx.waker(), &mut || {
+            self.run(body.as_mut()).is_pending() && self.paused.is_some()
+        });
+    }
+
+    #[inline(always)]
+    fn run<B>(&mut self, mut body: Pin<&mut Option<B>>) -> Poll<()>
+    where
+        B: Future<Output = Option<Result<T, E>>>,
+    {
+        let (core, node, state) = (self.core(), self.node(), self.state());
+        let is_fresh = state.phase.get() == Phase::Fresh;
+        if is_fresh {
             state.phase.set(Phase::Body);
             self.poll_body(body.as_mut());
-            yielded = body.is_some() && node.waiting() == Waiting::Woken;
         }
         // Children go before the body, so that it finds them finished where they can be.
-        if let Some(first) = node.begin_pass() {
-            self.pass(first);
+        if let Some(chosen) = core.shares.chosen() {
+            self.pass_to(chosen);
+        } else if let Some(first) = self.paused.take().or_else(|| node.begin_pass()) {
+            self.paused = self.pass(first);
         }
-        if !yielded && node.take_woken() {
+        let must_wait = self.body_yielded && (is_fresh || self.paused.is_some());
+        if !must_wait && node.take_woken() {
             self.supervise_skipped();
             if body.is_some() {
                 self.poll_body(body.as_mut());
@@ -76,13 +125,16 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             state.phase.set(Phase::Closed);
             return Poll::Ready(());
         }
-        let notify = core.notify(cx.waker());
-        core.tree.park_scope(node, notify);
-        core.flush();
-        if node.is_cancelled() {
-            core.note_inner_join();
-        }
         Poll::Pending
+    }
+
+    /// Polls only the task that the weighted scope `chosen` lies within.
+    #[cold]
+    fn pass_to(&mut self, chosen: NodeId) {
+        let (node, chosen) = (self.node(), self.core().tree.resolve(chosen));
+        if let Some(task) = chosen.and_then(|chosen| node.begin_pass_to(chosen, &mut self.paused)) {
+            self.pass(task);
+        }
     }
 
     fn poll_body<B: Future<Output = Option<Result<T, E>>>>(
@@ -106,6 +158,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             }
             Poll::Ready(())
         });
+        self.body_yielded = polled.is_pending() && node.waiting() == Waiting::Woken;
         let Poll::Ready(ending) = polled else { return };
         let dropped = Panic::catch(|| {
             let forced = matches!(ending, Ending::ForceDrop).then(discarding);
@@ -133,17 +186,18 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
         }
     }
 
-    /// Polls each task of a ready list.
+    /// Polls each task of a ready list. If the turn's time is up before that, it returns the next.
     #[inline(never)]
-    fn pass(&mut self, first: NodePtr) {
+    fn pass(&mut self, first: NodePtr) -> Option<NodePtr> {
         let (core, state) = (self.core(), self.state());
-        let (mut next, mut error) = (Some(first), None);
+        let (mut task, mut error) = (first, None);
         // It must be called before any code runs but the next task's.
         let restore = core.save_poll();
         let _at_the_end = OnDrop(restore);
-        while let Some(task) = next {
-            next = task.begin_task();
-            // SAFETY: a scope's ready list holds only its own live tasks (the tree's rules 1 and 2).
+        loop {
+            let next = task.begin_task();
+            // SAFETY: a scope's ready list, and so its paused pass, holds only its own live tasks
+            // (the tree's rules 1 and 2).
             // No other pass is under way, since this one has the runner `&mut`.
             let mut child = unsafe { Child::of(task, state) };
             let polled = if task.work() == Work::Queued {
@@ -158,14 +212,18 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
                 restore();
                 poll_child_in_full(core, task, &mut child, &mut error)
             };
-            let Poll::Ready(ending) = polled else {
+            if let Poll::Ready(ending) = polled {
+                restore();
+                match ending {
+                    Ending::Returned if error.is_none() => self.end_child(task, child),
+                    ending => self.end_failed_child(task, child, error.take(), ending),
+                }
+            } else {
                 core.tree.park_task(task);
-                continue;
-            };
-            restore();
-            match ending {
-                Ending::Returned if error.is_none() => self.end_child(task, child),
-                ending => self.end_failed_child(task, child, error.take(), ending),
+            }
+            task = next?;
+            if core.pace.is_time_up(&core.clock) {
+                return Some(task);
             }
         }
     }

@@ -29,14 +29,18 @@ impl Tree {
     /// Comes before anything that goes by the deadlines.
     #[inline]
     pub(crate) fn apply_restarts(&self) {
-        let mut restarts = self.restarts.borrow_mut();
-        if !restarts.is_empty() {
-            let now = self.clock.now();
-            for (node, limit) in restarts.drain(..) {
-                self.resolve(node)
-                    .into_iter()
-                    .for_each(|node| self.set_deadline(node, now.after(limit)));
-            }
+        if !self.restarts.borrow().is_empty() {
+            self.apply_restarts_at(self.clock.now());
+        }
+    }
+
+    /// For a caller that has just read the clock.
+    #[inline]
+    pub(crate) fn apply_restarts_at(&self, now: Tick) {
+        for (node, limit) in self.restarts.borrow_mut().drain(..) {
+            self.resolve(node)
+                .into_iter()
+                .for_each(|node| self.set_deadline(node, now.after(limit)));
         }
     }
 

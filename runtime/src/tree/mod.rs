@@ -43,6 +43,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 use store::Store;
 
 /// How deep scopes and timeouts may nest. Each level takes stack while it is polled.
@@ -70,6 +71,8 @@ pub(crate) struct Tree {
     foreign: RefCell<Slab<Waker>>,
     deferred: RefCell<VecDeque<Deferred>>,
     pub(crate) has_deferred: Cell<bool>,
+    /// The tasks that are [set aside](Run::SetAside), each with what its last poll took.
+    set_aside: RefCell<VecDeque<(NodeId, Duration)>>,
     pub(crate) record: Record,
     /// When set, a woken task joins either end of its ready list, so a seed decides the order.
     pub(crate) shuffle: OnceCell<RefCell<fastrand::Rng>>,
@@ -95,6 +98,7 @@ impl Tree {
             foreign: RefCell::default(),
             deferred: RefCell::default(),
             has_deferred: Cell::new(false),
+            set_aside: RefCell::new(VecDeque::with_capacity(64)),
             record: Record::default(),
             shuffle: OnceCell::new(),
         }

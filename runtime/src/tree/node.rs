@@ -9,6 +9,7 @@ use crate::memory::PoolAccount;
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{iter, ptr};
 
 /// One cancellation, shared by all the nodes that it reached.
@@ -32,6 +33,8 @@ pub(super) struct Extra {
     pub(super) trace: Option<TraceContext>,
     /// The true parent, on another core.
     pub(super) remote_parent: Option<TaskId>,
+    /// A scope's weight, if it was given one, and the time that its polls have taken.
+    pub(super) share: Option<(u32, Duration)>,
     pub(super) end_state: Option<Box<EndState>>,
 }
 
@@ -177,6 +180,15 @@ impl Node {
 
     pub(crate) fn set_pool(&self, pool: &Rc<PoolAccount>) {
         self.add_extra(|extra| extra.pool = Rc::downgrade(pool));
+    }
+
+    pub(crate) fn set_weight(&self, weight: u32) {
+        self.add_extra(|extra| extra.share = Some((weight, Duration::ZERO)));
+    }
+
+    /// A scope's weight, if it was given one, and the time that its polls have taken.
+    pub(crate) fn share(&self) -> Option<(u32, Duration)> {
+        self.extra(|extra| extra.share)?
     }
 
     /// Starts a trace here, or gives it a parent on another core.

@@ -1,7 +1,10 @@
 //! Waking: marking the way from a node up to the root, so that a pass costs what is ready.
 
 use super::{Deferred, Kind, NodeId, NodePtr, Run, Tree, Waiting};
+use crate::driver::Tick;
+use std::iter;
 use std::task::Waker;
+use std::time::Duration;
 
 /// Whom a node wakes: the waker that its future was last polled with.
 pub(crate) enum Notify {
@@ -14,7 +17,8 @@ impl Notify {
     pub(crate) const NOBODY: Notify = Notify::Node(NodeId(0));
 }
 
-/// A [`Notify`] in one word: a reference, or the inverted key of a waker in [`Tree::foreign`].
+/// A [`Notify`] in one word: a reference, or the inverted key of a waker in [`Tree::foreign`]. A task
+/// notifies nobody, and keeps here the time at which it last became ready.
 #[derive(Clone, Copy)]
 pub(super) struct Target(u64);
 
@@ -102,6 +106,7 @@ impl Tree {
         let scope = task.parent().expect("a task has a scope");
         debug_assert_eq!((task.kind(), task.run()), (Kind::Task, Run::Idle), "rule 2");
         task.run.set(Run::Ready);
+        task.target.set(Target(self.record.now.get().to_bits() >> 1));
         match scope.ready.replace(Some(task)) {
             None => task.ready.set(Some(task)),
             Some(last) => {
@@ -130,17 +135,61 @@ impl Tree {
     /// A task is pending. If it was woken meanwhile, it runs in the next pass.
     #[inline]
     pub(crate) fn park_task(&self, task: NodePtr) {
-        if task.run.replace(Run::Idle) == Run::Rewoken {
-            self.enqueue(task);
+        match task.run.replace(Run::Idle) {
+            Run::Rewoken => _ = self.enqueue(task),
+            Run::SetAside => task.run.set(Run::SetAside),
+            _ => {}
         }
     }
 
-    /// A scope is pending. If anything in it is ready, it is woken at once.
+    /// [Sets aside](Run::SetAside) `node`, if it is a task that is being polled.
+    pub(crate) fn set_aside(&self, node: NodePtr, took: Duration) {
+        if node.kind() == Kind::Task && matches!(node.run(), Run::Polling | Run::Rewoken) {
+            node.run.set(Run::SetAside);
+            node.target.set(Target(self.record.now.get().to_bits() >> 1));
+            self.set_aside.borrow_mut().push_back((node.id(), took));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_set_aside(&self) -> bool {
+        !self.set_aside.borrow().is_empty()
+    }
+
+    /// Wakes tasks that were set aside, oldest first, until their polls are likely to take `time`.
+    /// No poll may be in progress.
+    pub(crate) fn bring_back(&self, mut time: Duration) {
+        while !time.is_zero() {
+            let Some((id, took)) = self.set_aside.borrow_mut().pop_front() else { return };
+            if let Some(task) = self.resolve(id).filter(|task| task.run() == Run::SetAside) {
+                let ready_since = task.target.get();
+                task.run.set(Run::Idle);
+                self.wake(task);
+                task.target.set(ready_since);
+                time = time.saturating_sub(took);
+            }
+        }
+    }
+
+    /// Gets a scope polled, without waking its body.
+    pub(crate) fn schedule(&self, scope: NodePtr) {
+        if let Some(scope) = scope.mark_due() {
+            self.call_wakers(scope);
+        }
+    }
+
+    /// A scope is pending, until something in it is woken or it is [scheduled](Self::schedule).
     #[inline(always)]
-    pub(crate) fn park_scope(&self, scope: NodePtr, notify: Notify) {
-        if scope.waiting() != Waiting::Woken && scope.ready.get().is_none() {
-            scope.run.set(Run::Idle);
-            return self.set_notify(scope, notify);
+    pub(crate) fn idle_scope(&self, scope: NodePtr, notify: Notify) {
+        scope.run.set(Run::Idle);
+        self.set_notify(scope, notify);
+    }
+
+    /// A scope is pending. If anything in it is ready, or its pass `is_paused`, it is woken at once.
+    #[inline(always)]
+    pub(crate) fn park_scope(&self, scope: NodePtr, is_paused: bool, notify: Notify) {
+        if !(is_paused || scope.has_work()) {
+            return self.idle_scope(scope, notify);
         }
         scope.run.set(Run::Ready);
         match notify {
@@ -171,6 +220,18 @@ impl NodePtr {
         })
     }
 
+    /// Whether a scope's body needs a poll, or its ready list holds a task.
+    #[inline]
+    pub(crate) fn has_work(self) -> bool {
+        self.waiting() == Waiting::Woken || self.ready.get().is_some()
+    }
+
+    /// Since when the longest waiting of the tasks around a node that is being polled was ready.
+    pub(crate) fn ready_since(self) -> Option<Tick> {
+        let tasks = self.ancestry().filter(|node| node.kind() == Kind::Task);
+        tasks.map(|task| Tick::from_bits(task.target.get().0 << 1)).min()
+    }
+
     /// Marks a scope as being polled, until [`Tree::park_scope`].
     #[inline]
     pub(crate) fn begin_scope(self) {
@@ -192,6 +253,37 @@ impl NodePtr {
     #[inline]
     pub(crate) fn begin_pass(self) -> Option<NodePtr> {
         self.ready.take()?.ready.take()
+    }
+
+    /// Makes a pass of one task alone: the one of this scope's that `inner` lies within, if that is
+    /// ready. It is taken from the ready list, or from the `paused` pass.
+    #[cold]
+    pub(crate) fn begin_pass_to(
+        self,
+        inner: NodePtr,
+        paused: &mut Option<NodePtr>,
+    ) -> Option<NodePtr> {
+        let task = inner.ancestry().find(|node| node.parent() == Some(self))?;
+        if (task.kind(), task.run()) != (Kind::Task, Run::Ready) {
+            return None;
+        }
+        let from = |first| iter::successors(first, |node: &NodePtr| node.ready.get());
+        let leads_to_it = |node: &NodePtr| node.ready.get() == Some(task);
+        let last = self.ready.get();
+        let in_ring =
+            from(last.and_then(|last| last.ready.get())).take_while(|&it| Some(it) != last);
+        if *paused == Some(task) {
+            *paused = task.ready.get();
+        } else if let Some(before) = last.into_iter().chain(in_ring).find(leads_to_it) {
+            before.ready.set(task.ready.get());
+            if last == Some(task) {
+                self.ready.set((before != task).then_some(before));
+            }
+        } else {
+            from(*paused).find(leads_to_it)?.ready.set(task.ready.get());
+        }
+        task.ready.set(None);
+        Some(task)
     }
 
     /// Marks a task of the pass as being polled, and returns the one after it.

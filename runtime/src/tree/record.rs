@@ -19,6 +19,10 @@ pub(crate) enum Count {
     ForcedDrop,
     /// The scope ended in an error, with a first cause of this kind.
     Error(&'static str),
+    /// The nanoseconds that the polls of a weighted scope have taken.
+    CpuTime,
+    /// Work was turned away, for this reason.
+    Refusal(&'static str),
 }
 
 /// Takes measurements that are switched on by the user. It runs during work on the tree, so it
@@ -54,6 +58,13 @@ impl Tree {
     /// Counts an event under the name of the scope at or around `node`.
     pub(crate) fn count(&self, node: NodePtr, what: Count) {
         *self.record.counts.borrow_mut().entry((node.scope_name(), what)).or_default() += 1;
+    }
+
+    /// Counts the time that a poll of a weighted scope took.
+    pub(crate) fn count_cpu_time(&self, scope: NodePtr, took: Duration) {
+        scope.extra(|extra| extra.share.iter_mut().for_each(|(_, total)| *total += took));
+        let mut counts = self.record.counts.borrow_mut();
+        *counts.entry((scope.name(), Count::CpuTime)).or_default() += took.as_nanos() as u64;
     }
 
     /// Counts a scope that ends in an error.

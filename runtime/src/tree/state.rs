@@ -6,7 +6,7 @@
 //! | Scope | `Open` ⇄ `Joining` → `Finished` | `Idle` → `Ready` → `Polling` → … | `None` | any |
 //! | Timeout, idle timeout | as a scope | unused | `None` | not `Woken` |
 //! | Shield | as a scope | unused | `None` → `Stopping` → `None` | not `Woken` |
-//! | Task | `Open` | as a scope, or `Rewoken` | `Queued` → `None` | not `Woken` |
+//! | Task | `Open` | as a scope, `Rewoken` or `SetAside` | `Queued` → `None` | not `Woken` |
 //! | Wait | `Open` | unused | `None` → `Done` | unused |
 //! | Op, job | `Awaited` ⇄ `Detached` | unused | `InFlight` → `Stopping` → `Done` | unused |
 //!
@@ -72,6 +72,9 @@ pub(crate) enum Run {
     Polling,
     /// A task was woken during its own poll.
     Rewoken,
+    /// A task has yielded while polls were slow. It runs when it is
+    /// [brought back](Tree::bring_back), and no wake makes that sooner.
+    SetAside,
 }
 
 /// What a node has outstanding.

@@ -239,11 +239,11 @@ fn queue_overflows() {
                 streams.push(s.own(pair().await));
             }
             let before = ringfence::observe::stats().queue_overflows;
-            for send in streams
-                .iter()
-                .map(|(client, _)| s.spawn("send", client.send_all("x")))
-                .collect::<Vec<_>>()
-            {
+            // All in one poll, so that one turn gets them.
+            let mut sends = Vec::from_iter(streams.iter().map(|it| Box::pin(it.0.send_all("x"))));
+            let mut unheard = std::task::Context::from_waker(std::task::Waker::noop());
+            assert!(sends.iter_mut().all(|send| send.as_mut().poll(&mut unheard).is_pending()));
+            for send in sends {
                 send.await?;
             }
             Ok(ringfence::observe::stats().queue_overflows - before)

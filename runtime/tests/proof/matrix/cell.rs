@@ -142,12 +142,16 @@ impl<R: Row> Stage<R> {
         self.row.oblige(pool).await;
     }
 
-    /// Polls the victim once, and then lets the driver get on without it. Returns false if the
+    /// Polls the victim until it has made its call, and then lets the driver get on without it. Returns false if the
     /// victim has ended, as it does when its deadline has passed already.
     async fn reach_moment(&self, victim: &mut Victim<'_>, pool: Pool<'_>) -> bool {
         let woken = Arc::new(Woken(AtomicBool::new(false)));
-        if victim.as_mut().poll(&mut Context::from_waker(&woken.clone().into())).is_ready() {
-            return false;
+        // A pass pauses when the turn's time is up.
+        while !self.called.get() {
+            woken.0.store(false, Ordering::Relaxed);
+            if victim.as_mut().poll(&mut Context::from_waker(&woken.clone().into())).is_ready() {
+                return false;
+            }
         }
         if self.moment == Moment::BeforeSubmission {
             return true;
