@@ -57,7 +57,7 @@ pub mod http;
 pub use compat::Adapter;
 pub use copy::{Copied, CopyError, copy_both_ways};
 pub use resolve::lookup;
-pub use ringfence::io::Datagram;
+pub use ringfence::io::{Datagram, Ecn, Received, RecvBatch, Transmit};
 pub use serve::{Acceptor, Connection, Listener, Server, StopHandle, Stopped, accept_loop};
 pub use target::ToSocketAddrs;
 pub use tcp::{SharedPort, TcpListener, TcpOptions, TcpStream};

@@ -6,14 +6,14 @@ use crate::resolve::lookup;
 use crate::target::ToSocketAddrs;
 use crate::tcp::ip;
 use ringfence::buf::Pool;
-use ringfence::io::{Datagram, DatagramSocket};
+use ringfence::io::{Datagram, DatagramSocket, RecvBatch, Transmit};
 use socket2::SockRef;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::{io, net};
 
 /// A UDP socket. All its calls take `&self`, so one task can receive while another sends.
 ///
-/// It holds no buffer while it waits, and does not exist in the simulator.
+/// It holds no pool buffer while it waits, and does not exist in the simulator.
 #[derive(Debug)]
 pub struct UdpSocket {
     socket: DatagramSocket,
@@ -80,26 +80,85 @@ impl UdpSocket {
         self.socket.send_to(bytes.as_ref(), Some(&addr.into())).await
     }
 
+    /// Waits for a datagram, and fills `batch` with those that have come. Its old contents go first.
+    ///
+    /// # Cancellation
+    /// Datagrams that arrive while this is being cancelled are returned, or kept for the next call.
+    pub fn recv_batch(&self, batch: &mut RecvBatch) -> impl Future<Output = io::Result<()>> {
+        self.socket.recv_batch(batch)
+    }
+
+    /// Sends all of `batch` in order, after any sends that were begun earlier, and removes what has
+    /// gone. Neighbours of one length and one route go through the kernel together, where it can do that.
+    ///
+    /// # Errors
+    /// That of the transmit which is then first in `batch`. Remove it to go on with the rest.
+    ///
+    /// # Cancellation
+    /// If this fails or is dropped, `batch` holds exactly what has not been sent and will not be.
+    pub fn send_batch(
+        &self,
+        batch: &mut Vec<Transmit<'_>>,
+    ) -> impl Future<Output = io::Result<()>> {
+        self.socket.send_batch(batch)
+    }
+
+    /// From now on, takes many datagrams from the kernel at a time, as
+    /// [`DatagramSocket::receive_ahead`] describes. [`into_std`](Self::into_std) then fails: use
+    /// [`into_parts`](Self::into_parts).
+    pub fn receive_ahead(&self) -> io::Result<()> {
+        self.socket.receive_ahead()
+    }
+
+    /// Has [`recv_batch`](Self::recv_batch) report each message's destination address and ECN mark.
+    pub fn report_ancillary_data(&self) -> io::Result<()> {
+        self.socket.report_ancillary_data()
+    }
+
+    /// Forbids IP fragments, as [`DatagramSocket::forbid_fragments`] describes.
+    pub fn forbid_fragments(&self) -> io::Result<()> {
+        self.socket.forbid_fragments()
+    }
+
+    /// Whether [`send_batch`](Self::send_batch) may use segmentation offload. It may by default.
+    pub fn set_send_offload(&self, may_offload: bool) {
+        self.socket.set_send_offload(may_offload);
+    }
+
+    /// Like [`into_std`](Self::into_std), with the datagrams that had been
+    /// [received ahead](Self::receive_ahead) and their senders.
+    #[expect(clippy::type_complexity, reason = "a name would say no more")]
+    pub fn into_parts(self) -> io::Result<(net::UdpSocket, Vec<(Vec<u8>, SocketAddr)>)> {
+        self.socket.into_parts().map(|(fd, unread)| (fd.into(), unread))
+    }
+
+    fn for_multicast(&self, set: impl FnOnce(SockRef<'_>) -> io::Result<()>) -> io::Result<()> {
+        let message = "the simulator has no multicast: test this on a real driver";
+        let fd =
+            self.socket.fd().ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, message))?;
+        set(SockRef::from(&fd))
+    }
+
     /// Joins an IPv4 multicast group, on the interface that has the address `interface`. With
     /// `UNSPECIFIED` the kernel chooses.
     pub fn join_multicast_v4(&self, group: Ipv4Addr, interface: Ipv4Addr) -> io::Result<()> {
-        SockRef::from(self).join_multicast_v4(&group, &interface)
+        self.for_multicast(|socket| socket.join_multicast_v4(&group, &interface))
     }
 
     /// Undoes [`join_multicast_v4`](Self::join_multicast_v4).
     pub fn leave_multicast_v4(&self, group: Ipv4Addr, interface: Ipv4Addr) -> io::Result<()> {
-        SockRef::from(self).leave_multicast_v4(&group, &interface)
+        self.for_multicast(|socket| socket.leave_multicast_v4(&group, &interface))
     }
 
     /// Joins an IPv6 multicast group, on the interface that has the index `interface`. With 0 the
     /// kernel chooses.
     pub fn join_multicast_v6(&self, group: Ipv6Addr, interface: u32) -> io::Result<()> {
-        SockRef::from(self).join_multicast_v6(&group, interface)
+        self.for_multicast(|socket| socket.join_multicast_v6(&group, interface))
     }
 
     /// Undoes [`join_multicast_v6`](Self::join_multicast_v6).
     pub fn leave_multicast_v6(&self, group: Ipv6Addr, interface: u32) -> io::Result<()> {
-        SockRef::from(self).leave_multicast_v6(&group, interface)
+        self.for_multicast(|socket| socket.leave_multicast_v6(&group, interface))
     }
 }
 
@@ -176,7 +235,12 @@ impl UdpOptions {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let socket = DatagramSocket::new(&addr.into())?;
-        let set = SockRef::from(&socket);
+        socket.fd().map(|fd| self.apply(&SockRef::from(&fd), addr)).transpose()?;
+        socket.bind(&addr.into())?;
+        Ok(UdpSocket { socket })
+    }
+
+    fn apply(&self, set: &SockRef<'_>, addr: SocketAddr) -> io::Result<()> {
         self.reuse_address.then(|| set.set_reuse_address(true)).transpose()?;
         self.reuse_port.then(|| set.set_reuse_port(true)).transpose()?;
         self.broadcast.then(|| set.set_broadcast(true)).transpose()?;
@@ -192,7 +256,6 @@ impl UdpOptions {
             self.multicast_ttl.map(|hops| set.set_multicast_hops_v6(hops.into())).transpose()?;
             self.multicast_loop.map(|on| set.set_multicast_loop_v6(on)).transpose()?;
         }
-        socket.bind(&addr.into())?;
-        Ok(UdpSocket { socket })
+        Ok(())
     }
 }

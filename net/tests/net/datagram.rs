@@ -10,11 +10,16 @@ use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::time::Duration;
 
-fn udp_pair() -> io::Result<(UdpSocket, UdpSocket)> {
+pub(crate) fn udp_pair() -> io::Result<(UdpSocket, UdpSocket)> {
     let (one, other) = (UdpSocket::bind(ANY_PORT)?, UdpSocket::bind(ANY_PORT)?);
     one.connect(other.local_addr()?)?;
     other.connect(one.local_addr()?)?;
     Ok((one, other))
+}
+
+fn udp_pair_receiving_ahead() -> io::Result<(UdpSocket, UdpSocket)> {
+    let (sender, receiver) = udp_pair()?;
+    receiver.receive_ahead().map(|()| (sender, receiver))
 }
 
 macro_rules! contract {
@@ -160,25 +165,34 @@ macro_rules! contract {
                     Ok(limited.await?)
                 });
             }
-
-            #[test]
-            fn into_std_keeps_what_was_not_received_even_under_a_dropped_call() {
-                with_real_pools(async |pool| {
-                    let (sender, receiver) = $pair?;
-                    assert!(poll_once(pin!(receiver.recv(pool, 8))).await.is_pending());
-                    sender.send("kept").await?;
-                    let receiver = receiver.into_std()?;
-                    assert!(!SockRef::from(&receiver).nonblocking()?);
-                    assert_eq!(receiver.recv(&mut [0; 8])?, 4);
-                    Ok(())
-                });
-            }
         }
     };
 }
 
 contract!(udp, udp_pair());
+contract!(udp_receiving_ahead, udp_pair_receiving_ahead());
 contract!(unix, UnixDatagram::pair());
+
+#[test]
+fn into_std_keeps_what_was_not_received_even_under_a_dropped_call() {
+    with_real_pools(async |pool| {
+        macro_rules! check {
+            ($pair:expr) => {
+                let (sender, receiver) = $pair?;
+                assert!(poll_once(pin!(receiver.recv(pool, 8))).await.is_pending());
+                sender.send("taken").await?;
+                sender.send("kept").await?;
+                receiver.recv(pool, 8).await?;
+                let receiver = receiver.into_std()?;
+                assert!(!SockRef::from(&receiver).nonblocking()?);
+                assert_eq!(receiver.recv(&mut [0; 8])?, 4);
+            };
+        }
+        check!(udp_pair());
+        check!(UnixDatagram::pair());
+        Ok(())
+    });
+}
 
 #[test]
 fn udp_answers_each_sender_and_once_connected_hears_only_its_peer() {

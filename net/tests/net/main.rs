@@ -1,5 +1,6 @@
 //! The contract of `ringfence-net`.
 
+mod batches;
 mod connect;
 mod copy;
 mod datagram;

@@ -19,6 +19,7 @@
 mod backlog;
 pub(crate) mod choice;
 mod clock;
+pub(crate) mod datagram;
 mod epoll;
 pub(crate) mod file;
 #[cfg(feature = "tokio")]

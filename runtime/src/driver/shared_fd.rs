@@ -17,6 +17,8 @@ pub(crate) struct SharedFd {
     pub(crate) sent: Cell<u64>,
     /// Its only requests are waits for readiness.
     pub(super) is_only_polled: bool,
+    /// Its owner marks it as blocked in epoll before each wait to read.
+    pub(super) reports_blocked_reads: Cell<bool>,
 }
 
 enum Descriptor {
@@ -71,9 +73,9 @@ impl SharedFd {
         SharedFd::of(Descriptor::Real(Fd(Cell::new(fd.into_raw_fd()))))
     }
 
-    /// Like [`new`](Self::new), for a descriptor whose only requests will be waits for readiness.
-    pub(crate) fn only_polled(fd: OwnedFd) -> SharedFd {
-        SharedFd { is_only_polled: true, ..SharedFd::new(fd) }
+    /// Promises that its only requests will be waits for readiness.
+    pub(crate) fn only_polled(self) -> SharedFd {
+        SharedFd { is_only_polled: true, ..self }
     }
 
     fn of(descriptor: Descriptor) -> SharedFd {
@@ -82,6 +84,7 @@ impl SharedFd {
             descriptor,
             sent: Cell::new(0),
             is_only_polled: false,
+            reports_blocked_reads: Cell::new(false),
         }
     }
 

@@ -84,13 +84,18 @@ impl Descriptor {
 
     fn as_it_is(fd: OwnedFd) -> io::Result<Descriptor> {
         Core::require_real("descriptors")?;
-        Ok(Descriptor {
-            handle: Rc::new(SharedFd::only_polled(fd)),
+        Ok(Descriptor::of(SharedFd::new(fd)))
+    }
+
+    /// Takes over a handle that is non-blocking. A simulated one must not be asked for its descriptor.
+    pub(super) fn of(handle: SharedFd) -> Descriptor {
+        Descriptor {
+            handle: Rc::new(handle.only_polled()),
             core: OnceCell::new(),
             readers: Turns::default(),
             writers: Turns::default(),
             mode: None,
-        })
+        }
     }
 
     /// Gives up the descriptor, in blocking mode.
@@ -133,7 +138,17 @@ impl Descriptor {
     pub async fn when_ready<T>(
         &self,
         interest: Interest,
-        attempt: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+        mut attempt: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.in_turn(interest, || attempt(self.as_fd())).await
+    }
+
+    /// [`when_ready`](Self::when_ready), for an attempt that needs no descriptor.
+    #[inline]
+    pub(super) async fn in_turn<T>(
+        &self,
+        interest: Interest,
+        attempt: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
         let _turn = self.turn(interest).await?;
         self.persist(interest, attempt).await
@@ -165,13 +180,13 @@ impl Descriptor {
     pub(super) async fn persist<T>(
         &self,
         interest: Interest,
-        mut attempt: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+        mut attempt: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
         use io::ErrorKind::{Interrupted, WouldBlock};
         poll_fn(|cx| self.core().admit(cx)).await?;
         let mut backoff = Backoff::after(FALSE_ALARMS);
         loop {
-            match attempt(self.as_fd()) {
+            match attempt() {
                 Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => {}
                 outcome => return outcome,
             }
@@ -186,12 +201,11 @@ impl Descriptor {
     pub(super) async fn read_with<T>(
         &self,
         pool: Pool<'_>,
-        mut attempt: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+        mut attempt: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
         loop {
-            let if_room =
-                |fd: BorrowedFd<'_>| pool.account.has_room(1).then(|| attempt(fd)).transpose();
-            match self.when_ready(Interest::Read, if_room).await? {
+            let if_room = || pool.account.has_room(1).then(&mut attempt).transpose();
+            match self.in_turn(Interest::Read, if_room).await? {
                 Some(output) => return Ok(output),
                 // Out of turn, so that a full pool does not hold up the readers with other pools.
                 None => Box::pin(pool.room()).await?,

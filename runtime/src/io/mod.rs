@@ -13,6 +13,7 @@ mod pipe;
 mod socket;
 mod stdio;
 
+pub use crate::driver::datagram::{Ecn, Received, RecvBatch, Transmit};
 pub use address::Address;
 pub use datagram::{Datagram, DatagramSocket};
 pub use descriptor::{Descriptor, Interest};

@@ -45,7 +45,8 @@ impl PipeReader {
     /// # Cancellation
     /// Bytes that arrive while this is being cancelled are returned, or kept for the next call.
     pub async fn recv<'s>(&self, pool: Pool<'s>) -> io::Result<Option<Buf<'s>>> {
-        let read = |fd: BorrowedFd<'_>| {
+        let fd = self.as_fd();
+        let read = || {
             let mut buf = pool.take(pool.buffer_size())?;
             let len = read_into(fd, &mut buf.chunk)?;
             if len == 0 && !has_ended(fd)? {
@@ -98,10 +99,10 @@ impl PipeWriter {
         });
         let sent = &self.descriptor.handle.sent;
         loop {
-            let write = |fd: BorrowedFd<'_>| {
+            let write = || {
                 self.unsent.check()?;
                 let rest = &buf[done.get()..];
-                Ok(without_sigpipe(rest.len(), || nix::unistd::write(fd, rest))?)
+                Ok(without_sigpipe(rest.len(), || nix::unistd::write(self, rest))?)
             };
             let count = self.descriptor.persist(Interest::Write, write).await?;
             done.set(done.get() + count);

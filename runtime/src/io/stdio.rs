@@ -134,7 +134,7 @@ struct Stream {
 impl Stream {
     fn new(fd: BorrowedFd<'_>) -> io::Result<Stream> {
         Core::require_real("standard streams")?;
-        let handle = Rc::new(SharedFd::only_polled(fd.try_clone_to_owned()?));
+        let handle = Rc::new(SharedFd::new(fd.try_clone_to_owned()?).only_polled());
         Ok(Stream { handle, turn: Mutex::new(()) })
     }
 

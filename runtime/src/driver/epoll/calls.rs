@@ -66,6 +66,9 @@ pub(super) fn attempt(request: &mut Request, readiness: &Readiness, arena: &Rc<A
         Request::Ready { handle, events } => {
             let direction = if *events == libc::POLLIN { Read } else { Write };
             when_ready(readiness, handle, direction, || {
+                if matches!(direction, Read) && readiness.has_had_event(handle) {
+                    return Ok(Outcome::Ended(1));
+                }
                 let wanted = PollFd::new(handle.fd()?, PollFlags::from_bits_retain(*events));
                 match poll(&mut [wanted], PollTimeout::ZERO)? {
                     0 => Err(Errno::EAGAIN.into()),

@@ -80,6 +80,12 @@ impl Readiness {
         self.side(place, |side| side.blocked).then_some(place)
     }
 
+    /// Whether a descriptor that is not blocked for reading is known to have had an event since it was.
+    #[inline]
+    pub(super) fn has_had_event(&self, handle: &SharedFd) -> bool {
+        handle.reports_blocked_reads.get() && self.source(handle).is_some()
+    }
+
     /// Notes that a call would have blocked, and says where to wait.
     pub(super) fn block(&self, handle: &SharedFd, direction: Direction) -> Result<Place, Errno> {
         let source = self.source(handle).map_or_else(|| self.register(handle), Ok)?;

@@ -1,35 +1,48 @@
 //! Rows for what waits for readiness: datagrams, pipes and other descriptors.
 
 use super::streams::{FLOOD, MESSAGE, check_sent};
-use super::{Row, Seen};
+use super::{Needs, Row, Seen};
 use nix::sys::eventfd::EventFd;
 use ringfence::buf::Pool;
 use ringfence::io::{Descriptor, Interest, PipeReader, PipeWriter};
 use ringfence::task::yield_now;
-use ringfence_net::{UdpSocket, UnixDatagram};
+use ringfence_net::{RecvBatch, Transmit, UdpSocket, UnixDatagram};
 use ringfence_testkit::ANY_PORT;
 use std::cell::{Cell, RefCell};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net;
 
-pub(super) struct UdpRecv {
+pub(super) const PLAIN: u8 = 0;
+pub(super) const AHEAD: u8 = 1;
+pub(super) const BATCH: u8 = 2;
+
+pub(super) struct UdpRecv<const WAY: u8> {
     ours: UdpSocket,
     peer: std::net::UdpSocket,
     received: RefCell<Vec<Vec<u8>>>,
 }
 
-impl Row for UdpRecv {
+impl<const WAY: u8> Row for UdpRecv<WAY> {
     const ANSWER_STANDS: bool = false;
 
     async fn new() -> Self {
         let (ours, peer) = (UdpSocket::bind(ANY_PORT), std::net::UdpSocket::bind(ANY_PORT));
         let (ours, peer) = (ours.unwrap(), peer.unwrap());
         peer.connect(ours.local_addr().unwrap()).unwrap();
+        if WAY == AHEAD {
+            ours.receive_ahead().unwrap();
+        }
         UdpRecv { ours, peer, received: RefCell::default() }
     }
 
     async fn call(&self, pool: Pool<'_>) -> io::Result<()> {
+        if WAY == BATCH {
+            let mut batch = RecvBatch::new(2);
+            self.ours.recv_batch(&mut batch).await?;
+            self.received.borrow_mut().extend(batch.iter().map(|it| it.bytes.to_vec()));
+            return Ok(());
+        }
         let datagram = self.ours.recv(pool, 64).await?;
         self.received.borrow_mut().push(datagram.buf.to_vec());
         Ok(())
@@ -45,6 +58,52 @@ impl Row for UdpRecv {
             self.call(pool).await.unwrap();
         }
         assert_eq!(self.received.take(), [MESSAGE, b"last"], "G5");
+    }
+}
+
+/// A batch that takes several calls, and more than one turn.
+pub(super) struct UdpSendBatch {
+    ours: UdpSocket,
+    peer: UdpSocket,
+    batch: Cell<Vec<Transmit<'static>>>,
+}
+
+impl UdpSendBatch {
+    const DATAGRAMS: usize = 3000;
+}
+
+impl Row for UdpSendBatch {
+    const NEEDS: Needs = Needs::Nothing;
+    const ANSWER_STANDS: bool = false;
+
+    async fn new() -> Self {
+        let [ours, peer] = [(); 2].map(|()| UdpSocket::bind(ANY_PORT).unwrap());
+        ours.connect(peer.local_addr().unwrap()).unwrap();
+        // So that all fits its buffer.
+        peer.receive_ahead().unwrap();
+        let all = Transmit::new(&FLOOD[..Self::DATAGRAMS]).segment_size(1);
+        UdpSendBatch { ours, peer, batch: Cell::new(vec![all]) }
+    }
+
+    async fn call(&self, _: Pool<'_>) -> io::Result<()> {
+        struct Lent<'a>(Vec<Transmit<'static>>, &'a UdpSendBatch);
+        impl Drop for Lent<'_> {
+            fn drop(&mut self) {
+                self.1.batch.set(std::mem::take(&mut self.0));
+            }
+        }
+        self.ours.send_batch(&mut Lent(self.batch.take(), self).0).await
+    }
+
+    async fn verify(self, pool: Pool<'_>, seen: Seen) {
+        let (rest, mut arrived) = (self.batch.take(), Vec::new());
+        assert!(seen == Seen::Nothing || rest.is_empty() == (seen == Seen::Success), "G4");
+        self.ours.send([]).await.unwrap();
+        while let [byte] = *self.peer.recv(pool, 8).await.unwrap().buf {
+            arrived.push(byte);
+        }
+        arrived.extend(rest.iter().flat_map(Transmit::bytes));
+        assert!(arrived == FLOOD[..Self::DATAGRAMS], "G5");
     }
 }
 
