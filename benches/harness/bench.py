@@ -27,6 +27,7 @@ class Bench:
     report: Report
     charts: Path
     quick: bool
+    most_rounds: int | None
 
     def command(self, line: str, *more: object) -> Argv:
         """Splits a command whose first word names a program of ours."""
@@ -57,6 +58,7 @@ class Bench:
 
         An entry that fails at any point is reported and left out.
         """
+        rounds = min(rounds, self.most_rounds or rounds)
         if self.quick:
             rounds, slices = 1, min(slices, 3)
         samples = Samples({name: [] for name in entries})
