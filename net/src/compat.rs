@@ -14,9 +14,10 @@ use std::time::Duration;
 /// scope, whoever polls it. So one request's deadline cannot break a shared connection or tear a
 /// TLS record. Every call fails once that scope is cancelled or has ended.
 ///
-/// A write accepts at most 128 KiB, and waits for the one before it. Accepted bytes go out without
-/// a flush, and after a drop for the [`linger`](Self::linger). Flushing waits until the kernel has
-/// them, except through hyper's trait, where that would only cost a wake for each response.
+/// It holds at most 128 KiB that the kernel has yet to take, and small writes of one turn of the core
+/// share a send. Accepted bytes go out without a flush, and after a drop for the
+/// [`linger`](Self::linger). Flushing waits until the kernel has them, except through hyper's trait,
+/// where that would only cost a wake for each response.
 ///
 /// # Cancellation
 /// A cancelled task that waits only for an adapter of an outer scope is dropped. No byte is lost.
@@ -58,6 +59,18 @@ impl Adapter {
     #[cfg(feature = "hyper")]
     pub(crate) fn move_to(&mut self, scope: &Spawner) {
         self.stream.move_to(scope);
+    }
+
+    /// As [`PollStream::into_socket`].
+    #[cfg(feature = "hyper")]
+    pub(crate) fn into_socket(self) -> Socket {
+        self.stream.into_socket()
+    }
+
+    /// As [`PollStream::poll_flush`], even [`without_flush`](Self::without_flush).
+    #[cfg(feature = "hyper")]
+    pub(crate) fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.poll_flush(cx)
     }
 
     /// Gives `copy` at most `room` bytes, and returns how many that was.

@@ -39,6 +39,7 @@ mod udp;
 
 mod unix;
 
+mod bell;
 mod bind;
 mod copy;
 

@@ -10,6 +10,10 @@ macro_rules! stream_calls {
                 Ok($stream { socket: ringfence::io::Socket::from_fd(stream.into())? })
             }
 
+            pub(crate) fn from_socket(socket: ringfence::io::Socket) -> $stream {
+                $stream { socket }
+            }
+
             /// Gives up the socket, in blocking mode, with the bytes that had been received and not read.
             /// To move it to another core, follow this with [`from_std`](Self::from_std) and
             /// [`unread`](Self::unread) there.

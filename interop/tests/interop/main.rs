@@ -5,6 +5,7 @@ mod client;
 mod departure;
 mod fixtures;
 mod malformed;
+mod moving;
 mod protocols;
 mod raw;
 mod server;

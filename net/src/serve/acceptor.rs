@@ -1,18 +1,20 @@
 //! One core's part of a server, and what its handlers see.
 
-use super::connections::{Waiting, accept, admit, close, log_failure};
+use super::balance::{Balancer, Board};
+use super::connections::{Handler, Intake, Stationary, Waiting, close, log_failure};
 use super::limit::Limit;
 use super::{Listener, StopHandle};
 use crate::{TcpListener, TcpStream};
 use ringfence::buf::Pool;
 use ringfence::sync::Event;
 use ringfence::time::sleep;
-use ringfence::{Cancelled, Scope, scope};
+use ringfence::{Cancelled, Scope, core_count, core_index, scope};
 use std::convert::Infallible;
 use std::future::{pending, poll_fn};
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 use std::{fmt, io};
@@ -24,6 +26,8 @@ const LAST_REQUEST: Duration = Duration::from_millis(100);
 pub(crate) struct Shared {
     pub(crate) limit: Limit,
     pub(crate) stop: StopHandle,
+    /// The first core makes it, since only a core knows how many there are.
+    pub(super) board: OnceLock<Board>,
 }
 
 impl Shared {
@@ -32,7 +36,7 @@ impl Shared {
             let message = "nothing could be served under a connection limit of 0: use 1 or more";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        Ok(Shared { limit: Limit::new(limit), stop })
+        Ok(Shared { limit: Limit::new(limit), stop, board: OnceLock::new() })
     }
 }
 
@@ -116,11 +120,16 @@ pub struct Acceptor<L = TcpListener> {
     pub(crate) listener: L,
     /// The other cores accept from duplicates of it.
     pub(super) is_shared: bool,
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) balancer: Rc<Balancer>,
     pub(crate) grace: Duration,
 }
 
 impl<L: Listener> Acceptor<L> {
+    pub(super) fn new(listener: L, is_shared: bool, shared: Arc<Shared>, grace: Duration) -> Self {
+        let (core, cores) = core_index().zip(core_count()).unwrap_or((0, 1));
+        Acceptor { listener, is_shared, balancer: Balancer::new(shared, core, cores).into(), grace }
+    }
+
     /// Runs `handler` for each of this core's connections. It returns when the server has been told
     /// to stop and they have all ended.
     ///
@@ -134,23 +143,34 @@ impl<L: Listener> Acceptor<L> {
         self,
         handler: impl AsyncFn(L::Stream, Connection<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (listener, shared) = (self.listener, &*self.shared);
-        let (stopping, handler, delay) =
-            (&Event::new(), &handler, LAST_REQUEST.min(self.grace / 2));
+        self.serve_each(&Stationary(handler)).await
+    }
+
+    pub(crate) async fn serve_each(self, handler: &impl Handler<L::Stream>) -> io::Result<()> {
+        let (listener, balancer, shared) = (self.listener, &*self.balancer, &*self.balancer.shared);
+        let (stopping, delay) = (&Event::new(), LAST_REQUEST.min(self.grace / 2));
         let mut waiting = Waiting::new();
         let connections = scope("connections").supervise(log_failure, async |s| {
+            let intake = Intake { scope: s, balancer, handler };
+            let open = (!balancer.is_alone()).then(|| {
+                let (open, arrivals) = balancer.open();
+                s.spawn("arrivals", intake.take_arrivals::<L>(arrivals, stopping));
+                s.spawn_background("load", async { Ok(balancer.report_load().await?) });
+                open
+            });
             let accepting =
                 scope("accept").cancel_on(shared.stop.accepting()).fail_fast(async |_| {
-                    accept_for_ever(s, shared, stopping, &listener, &mut waiting, handler).await
+                    intake.accept_for_ever(&listener, stopping, &mut waiting).await
                 });
             let Err(ended) = accepting.await;
+            drop(open);
             if !ended.failures().is_empty() {
                 return Err(ended.into_cause());
             }
             close(listener, self.is_shared, &mut waiting).await?;
             announce(s, stopping, delay);
             let in_its_turn = || announce(s, s.own(Event::new()), delay);
-            Ok(admit(s, shared, in_its_turn, &mut waiting, handler).await?)
+            Ok(intake.admit_here(&mut waiting, in_its_turn).await?)
         });
         let result = connections.await;
         shared.stop.note_closed(waiting.len());
@@ -195,27 +215,11 @@ pub async fn accept_loop(
     limit: usize,
     handler: impl AsyncFn(TcpStream, Connection<'_>) -> io::Result<()>,
 ) -> io::Result<Infallible> {
-    let shared = &Shared::new(limit, StopHandle::new())?;
-    let (never, handler) = (&Event::new(), &handler);
+    let balancer = &Balancer::new(Shared::new(limit, StopHandle::new())?.into(), 0, 1);
+    let (never, handler) = (&Event::new(), &Stationary(handler));
     let connections = scope("connections").supervise(log_failure, async |s| {
-        accept_for_ever(s, shared, never, listener, &mut Waiting::new(), handler).await
+        let intake = Intake { scope: s, balancer, handler };
+        intake.accept_for_ever(listener, never, &mut Waiting::new()).await
     });
     connections.await.map_err(|error| error.into_cause())
-}
-
-/// Accepts first and then waits for room, since a core that held a place while it had no client
-/// could starve the others.
-async fn accept_for_ever<'s, L: Listener>(
-    scope: &'s Scope<'s, '_, io::Error>,
-    shared: &'s Shared,
-    stopping: &'s Event,
-    listener: &L,
-    waiting: &mut Waiting<L::Stream>,
-    handler: &'s impl AsyncFn(L::Stream, Connection<'_>) -> io::Result<()>,
-) -> io::Result<Infallible> {
-    let mut warned = None;
-    loop {
-        waiting.push_back(accept(listener, &mut warned).await?);
-        admit(scope, shared, || stopping, waiting, handler).await?;
-    }
 }

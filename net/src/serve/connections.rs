@@ -1,13 +1,16 @@
 //! The connections of one listener: taking them, and running a handler for each.
 
-use super::acceptor::{Connection, Shared};
+use super::acceptor::Connection;
+use super::balance::{Arrival, Balancer, Place, Session};
 use super::listener::{Listener, NO_ADDR, duplicate};
 use pin_project_lite::pin_project;
+use ringfence::remote::Receiver;
 use ringfence::sync::Event;
 use ringfence::time::{now, sleep};
 use ringfence::{Cancelled, Failure, Fault, Scope, ScopeError};
 use socket2::SockRef;
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
@@ -29,7 +32,7 @@ const LAST_CALL: usize = 4096;
 pub(super) type Waiting<S> = VecDeque<(S, SocketAddr)>;
 
 /// Takes the next connection, waiting out the errors that pass. `warned` is when it last logged one.
-pub(super) async fn accept<L: Listener>(
+async fn accept<L: Listener>(
     listener: &L,
     warned: &mut Option<Instant>,
 ) -> io::Result<(L::Stream, SocketAddr)> {
@@ -85,47 +88,136 @@ pub(super) async fn close<L: Listener>(
     Ok(())
 }
 
-/// Gives each waiting connection a task, as the limit allows. If cancelled, the rest still wait.
-pub(super) async fn admit<'s, S: 's>(
-    scope: &'s Scope<'s, '_, io::Error>,
-    shared: &'s Shared,
-    stopping: impl Fn() -> &'s Event,
-    waiting: &mut Waiting<S>,
-    handler: &'s impl AsyncFn(S, Connection<'_>) -> io::Result<()>,
-) -> Result<(), Cancelled> {
-    while !waiting.is_empty() {
-        shared.limit.take().await?;
-        let place = Place(shared);
-        let (stream, peer) = waiting.pop_front().expect("it is not empty");
-        let connection = Connection { peer, pool: scope.pool(), stopping: stopping() };
-        // Called out here, so that the task holds the handler's future and no copy of its arguments.
-        // The panic hook has printed a panic by the time it is caught.
-        if let Ok(future) = catch_unwind(AssertUnwindSafe(|| handler(stream, connection))) {
-            scope.spawn("connection", Serving { future, place });
-        }
-    }
-    Ok(())
+/// What serves a connection, which keeps its `place` for as long as it is open.
+pub(crate) trait Handler<S> {
+    /// `session` is what this handler has sent along from another core.
+    fn start<'s>(
+        &'s self,
+        stream: S,
+        connection: Connection<'s>,
+        place: Place,
+        session: Option<Session>,
+    ) -> impl Future<Output = io::Result<()>> + 's;
 }
 
-/// A connection's place under the limit.
-struct Place<'a>(&'a Shared);
+/// A user's handler, whose connections stay on the core where they start.
+pub(super) struct Stationary<F>(pub(super) F);
 
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        self.0.limit.give_back();
-        self.0.stop.note_closed(1);
+impl<S: 'static, F: AsyncFn(S, Connection<'_>) -> io::Result<()>> Handler<S> for Stationary<F> {
+    fn start<'s>(
+        &'s self,
+        stream: S,
+        connection: Connection<'s>,
+        place: Place,
+        _: Option<Session>,
+    ) -> impl Future<Output = io::Result<()>> + 's {
+        // Called out here, so that the task holds the handler's future and no copy of its arguments.
+        Serving { future: self.0(stream, connection), place }
+    }
+}
+
+/// Gives connections their tasks in `scope`, or passes them to other cores.
+pub(super) struct Intake<'s, 'env, H> {
+    pub(super) scope: &'s Scope<'s, 'env, io::Error>,
+    pub(super) balancer: &'s Balancer,
+    pub(super) handler: &'s H,
+}
+
+impl<H> Clone for Intake<'_, '_, H> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<H> Copy for Intake<'_, '_, H> {}
+
+impl<'s, H> Intake<'s, '_, H> {
+    /// Accepts first and then waits for room, since a core that held a place while it had no client
+    /// could starve the others. If cancelled, it leaves the one that waits for room in `waiting`.
+    pub(super) async fn accept_for_ever<L: Listener>(
+        self,
+        listener: &L,
+        stopping: &'s Event,
+        waiting: &mut Waiting<L::Stream>,
+    ) -> io::Result<Infallible>
+    where
+        H: Handler<L::Stream>,
+    {
+        let mut warned = None;
+        loop {
+            waiting.push_back(accept(listener, &mut warned).await?);
+            self.balancer.shared.limit.take().await?;
+            let (stream, peer) = waiting.pop_front().expect("it was just added");
+            match self.balancer.place_anywhere() {
+                (place, None) => self.start(stream, peer, place, None, stopping),
+                // It has not been used, so this neither waits nor finds it broken.
+                (place, Some(route)) => route.send(stream.into(), peer, place, None).await?,
+            }
+        }
+    }
+
+    /// Gives each waiting connection a task, as the limit allows. If cancelled, the rest still wait.
+    pub(super) async fn admit_here<S>(
+        self,
+        waiting: &mut Waiting<S>,
+        stopping: impl Fn() -> &'s Event,
+    ) -> Result<(), Cancelled>
+    where
+        H: Handler<S>,
+    {
+        while !waiting.is_empty() {
+            self.balancer.shared.limit.take().await?;
+            let (stream, peer) = waiting.pop_front().expect("it is not empty");
+            self.start(stream, peer, self.balancer.place_here(), None, stopping());
+        }
+        Ok(())
+    }
+
+    /// Serves the connections that other cores send, until no more can come.
+    pub(super) async fn take_arrivals<L: Listener>(
+        self,
+        arrivals: Receiver<Arrival>,
+        stopping: &'s Event,
+    ) -> io::Result<()>
+    where
+        H: Handler<L::Stream>,
+    {
+        while let Some(arrival) = arrivals.recv().await? {
+            self.balancer.note_arrival(&arrival);
+            let Arrival { socket, peer, place, session } = arrival;
+            self.start(L::stream_from_socket(socket.attach()), peer, place, session, stopping);
+        }
+        Ok(())
+    }
+
+    fn start<S>(
+        self,
+        stream: S,
+        peer: SocketAddr,
+        place: Place,
+        session: Option<Session>,
+        stopping: &'s Event,
+    ) where
+        H: Handler<S>,
+    {
+        let connection = Connection { peer, pool: self.scope.pool(), stopping };
+        let start = || self.handler.start(stream, connection, place, session);
+        // The panic hook has printed a panic by the time it is caught.
+        if let Ok(future) = catch_unwind(AssertUnwindSafe(start)) {
+            self.scope.spawn("connection", future);
+        }
     }
 }
 
 pin_project! {
-    struct Serving<'a, F> {
+    struct Serving<F> {
         #[pin]
         future: F,
-        place: Place<'a>,
+        place: Place,
     }
 }
 
-impl<F: Future> Future for Serving<'_, F> {
+impl<F: Future> Future for Serving<F> {
     type Output = F::Output;
 
     #[inline]

@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
 /// What a Unix socket has for an IP address.
-pub(super) const NO_ADDR: SocketAddr =
+pub(crate) const NO_ADDR: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 /// A [`TcpListener`] or a [`UnixListener`], for a [`Server`](crate::Server).
@@ -31,6 +31,7 @@ mod sealed {
     pub trait Calls<Stream>: Sized {
         fn from_fd(fd: OwnedFd) -> io::Result<Self>;
         fn stream_from_fd(fd: OwnedFd) -> io::Result<Stream>;
+        fn stream_from_socket(socket: Socket) -> Stream;
         fn next(&self) -> impl Future<Output = io::Result<(Stream, SocketAddr)>>;
         fn into_fds(self) -> impl Future<Output = io::Result<(OwnedFd, Vec<OwnedFd>)>>;
     }
@@ -44,6 +45,10 @@ mod sealed {
 
                 fn stream_from_fd(fd: OwnedFd) -> io::Result<$stream> {
                     <$stream>::from_std(fd.into())
+                }
+
+                fn stream_from_socket(socket: Socket) -> $stream {
+                    <$stream>::from_socket(socket)
                 }
 
                 async fn next(&self) -> io::Result<($stream, SocketAddr)> {

@@ -16,6 +16,8 @@ use std::{fmt, io, panic, thread};
 
 /// A TCP or Unix socket server on every core, which stops gracefully.
 ///
+/// A new connection goes to the core that has the fewest, unless that is saturated and another is not.
+///
 /// When it is told to stop, it closes its listeners, tells the handlers, and lets them finish. At
 /// the end of the grace period it cancels what is left with
 /// [`Reason::Shutdown`](ringfence::Reason::Shutdown). It returns when every core has been joined.
@@ -75,7 +77,7 @@ impl Server {
 
 impl<L: Listener> Server<L> {
     /// A server on a listener that exists: a [`UnixListener`](crate::UnixListener), or one that was
-    /// inherited, as from systemd. All cores accept from it, and whichever is first gets a connection.
+    /// inherited, as from systemd. All cores accept from it.
     /// A stop closes only this process's hold on it.
     ///
     /// # Errors
@@ -210,7 +212,7 @@ impl<L: Listener> Server<L> {
                 let listener = listener?;
                 let service = scope("server").cancel_on(stop.serving()).fail_fast(async |s| {
                     on_core_start.iter().try_for_each(|start| start(&s.spawner()))?;
-                    let acceptor = Acceptor { listener, is_shared, shared: shared.clone(), grace };
+                    let acceptor = Acceptor::new(listener, is_shared, shared.clone(), grace);
                     // Boxed, or a handler's future could nest too deeply for the compiler.
                     Box::pin(each_core(acceptor, s)).await
                 });

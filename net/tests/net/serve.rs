@@ -1,7 +1,7 @@
 use ringfence::task::yield_now;
 use ringfence::time::{sleep, timeout};
 use ringfence::{Builder, Cancelled, Cores, Reason, ReportKind, ThreadPool};
-use ringfence::{core_index, scope, shield};
+use ringfence::{core_count, core_index, scope, shield};
 use ringfence_net::{Connection, Server, SharedPort, StopHandle, Stopped};
 use ringfence_net::{TcpListener, TcpStream, accept_loop};
 use ringfence_testkit::{ANY_PORT, LONG, SHORT, on_every_backend, poll_once, with_real_backends};
@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::io::{self, Read, Write};
 use std::net::{self, SocketAddr};
 use std::pin::pin;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -137,6 +137,85 @@ fn the_limit_holds_across_cores_and_starves_none() {
             assert_eq!(most.into_inner(), limit);
         });
     }
+}
+
+/// Runs `clients` once all cores serve. A handler answers each byte with the index of its core.
+fn with_core_tellers(server: Server, cores: Cores, clients: impl FnOnce(SocketAddr) + Send) {
+    let (serving, all_serve) = mpsc::channel();
+    let handler = async |stream: TcpStream, connection: Connection<'_>| {
+        while let Some(buf) = stream.recv(connection.pool()).await? {
+            if *buf == *b"z" {
+                thread::sleep(Duration::from_millis(30));
+            }
+            stream.send_all(vec![core_index().unwrap() as u8]).await?;
+        }
+        Ok(())
+    };
+    let serve = |server: Server| {
+        server.serve_with(async |acceptor, service| {
+            service.spawn("serving", async { Ok(serving.send(core_count().unwrap())) });
+            acceptor.serve(&handler).await
+        })
+    };
+    let stopped = with_clients(server.cores(cores), serve, move |addr, _| {
+        (1..all_serve.recv().unwrap()).for_each(|_| _ = all_serve.recv().unwrap());
+        clients(addr);
+    });
+    assert!(stopped.is_clean(), "{stopped}");
+}
+
+fn connect_to_some_core(addr: SocketAddr) -> (usize, net::TcpStream) {
+    let client = connect(addr);
+    (ask(&client, b'a').unwrap().into(), client)
+}
+
+#[test]
+fn new_connections_spread_evenly_and_an_emptied_core_fills_first() {
+    with_real_backends(|builder| {
+        let one_listener = Server::from_listener(TcpListener::bind(ANY_PORT).unwrap()).unwrap();
+        for server in [two_cores(builder.clone()), one_listener] {
+            with_core_tellers(server, Cores::new().count(3).runtime(builder.clone()), |addr| {
+                let mut by_core = [const { Vec::new() }; 3];
+                for _ in 0..36 {
+                    let (core, client) = connect_to_some_core(addr);
+                    by_core[core].push(client);
+                    let counts = by_core.each_ref().map(Vec::len);
+                    assert!(counts.iter().max().unwrap() - counts.iter().min().unwrap() <= 1);
+                }
+                for client in by_core[1].drain(..) {
+                    client.shutdown(net::Shutdown::Write).unwrap();
+                    assert_eq!(io::read_to_string(client).unwrap(), "");
+                }
+                let newcomers = Vec::from_iter((0..10).map(|_| connect_to_some_core(addr)));
+                assert!(newcomers.iter().all(|&(core, _)| core == 1));
+            });
+        }
+    });
+}
+
+#[test]
+fn a_saturated_core_gets_no_new_connections_though_it_has_the_fewest() {
+    with_real_backends(|builder| {
+        let cores = Cores::new().count(2).runtime(builder.clone());
+        with_core_tellers(two_cores(builder), cores, |addr| {
+            let clients = (0..8).map(|_| connect_to_some_core(addr));
+            let (heavy, _others): (Vec<_>, Vec<_>) = clients.partition(|&(core, _)| core == 0);
+            let is_done = &AtomicBool::new(false);
+            let is_avoided = thread::scope(|threads| {
+                for (_, client) in &heavy {
+                    threads.spawn(|| while !is_done.load(SeqCst) && ask(client, b'z').is_some() {});
+                }
+                let all_avoid_it = |_| {
+                    let newcomers = Vec::from_iter((0..8).map(|_| connect_to_some_core(addr)));
+                    newcomers.iter().all(|&(core, _)| core == 1)
+                };
+                let is_avoided = (0..30).any(all_avoid_it);
+                is_done.store(true, SeqCst);
+                is_avoided
+            });
+            assert!(is_avoided);
+        });
+    });
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod backlog;
 pub(crate) mod choice;
 mod clock;
 pub(crate) mod datagram;
+mod direct;
 mod epoll;
 pub(crate) mod file;
 #[cfg(feature = "tokio")]
@@ -292,6 +293,12 @@ impl Dispatcher {
         self.unstarted.push_back(id);
         self.counters.submitted += 1;
         (id, name)
+    }
+
+    /// A request that the backend has not been given yet, and so may still be changed (rule 2).
+    pub(crate) fn unstarted(&mut self, id: OpId) -> Option<&mut Request> {
+        let entry = self.table.get(id)?;
+        (entry.stage == Stage::Queued && !entry.cancelled).then_some(&mut entry.request)
     }
 
     /// Makes a request end as soon as it can. One that has ended already is left alone.

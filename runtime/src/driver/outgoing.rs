@@ -143,6 +143,22 @@ impl Payload {
         }
     }
 
+    /// The part that goes out last.
+    pub(crate) fn last_mut(&mut self) -> Option<&mut Chunk> {
+        match self {
+            Payload::One(chunk) => Some(chunk),
+            Payload::Many(gather) => gather.parts.range_mut(gather.done..).next_back(),
+        }
+    }
+
+    /// Adds a part that is not empty.
+    pub(crate) fn push(&mut self, part: Chunk) {
+        match self {
+            Payload::One(first) => *self = Payload::gather([first.clone(), part].into_iter()),
+            Payload::Many(gather) => gather.parts.push_back(part),
+        }
+    }
+
     /// What has not gone out.
     pub(crate) fn parts(&self) -> impl Iterator<Item = &[u8]> {
         let (one, many) = match self {

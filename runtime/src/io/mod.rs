@@ -18,5 +18,7 @@ pub use address::Address;
 pub use datagram::{Datagram, DatagramSocket};
 pub use descriptor::{Descriptor, Interest};
 pub use pipe::{PipeReader, PipeWriter, pipe};
-pub use socket::{Parts, PollStream, Progress, Socket, progress_timeout, until_stalled};
+pub use socket::{
+    DetachedSocket, Parts, PollStream, Progress, Socket, progress_timeout, until_stalled,
+};
 pub use stdio::{Stdin, Stdout, stderr, stdin, stdout};

@@ -234,7 +234,7 @@ impl Node {
     }
 
     /// The request of an operation that is in flight.
-    pub(super) fn op(&self) -> OpId {
+    pub(crate) fn op(&self) -> OpId {
         OpId::from_bits(self.detail.get().addr() as u64)
     }
 

@@ -75,6 +75,67 @@ fn a_write_goes_out_unflushed_and_a_timeout_loses_no_read() {
 }
 
 #[test]
+fn the_small_writes_of_one_turn_share_a_send_and_a_large_one_waits_behind_them() {
+    let sent: Vec<u8> = (0..200_000u32).map(|n| (n % 251) as u8).collect();
+    on_every_backend(async || {
+        let (client, server) = pair().await;
+        let service = scope("service").fail_fast(async |s| -> io::Result<_> {
+            let mut stream = PollStream::new(server.into(), &s.spawner());
+            let received = s.spawn("reader", client.read_exact(s.pool(), sent.len()));
+            let ((small, mut large), mut polls) = (sent.split_at(40_000), 0);
+            for piece in small.chunks(1000) {
+                assert_eq!(counting_polls(&mut polls, write(&mut stream, piece)).await?, 1000);
+            }
+            assert_eq!(polls, 40);
+            while !large.is_empty() {
+                large = &large[write(&mut stream, large).await?..];
+            }
+            Ok(*received.await? == sent)
+        });
+        assert!(service.await.unwrap());
+    });
+}
+
+#[test]
+fn a_large_write_to_a_broken_connection_fails_for_good_and_so_does_reading() {
+    on_real_backends(async || {
+        let (client, server) = pair().await;
+        client.as_ref().reset_on_drop();
+        drop(client);
+        let service = scope("service").fail_fast(async |s| -> io::Result<_> {
+            let mut stream = PollStream::new(server.into(), &s.spawner());
+            let first = write(&mut stream, &[1; 1 << 16]).await.unwrap_err().kind();
+            let next = write(&mut stream, b"x").await.unwrap_err().kind();
+            Ok([first, next, read(&mut stream).await.unwrap_err().kind()])
+        });
+        assert_eq!(service.await.unwrap(), [io::ErrorKind::ConnectionReset; 3]);
+    });
+}
+
+#[test]
+fn a_socket_that_is_taken_out_and_detached_keeps_every_byte() {
+    on_every_backend(async || {
+        let (client, server) = pair().await;
+        let service = scope("service").fail_fast(async |s| -> io::Result<_> {
+            let mut stream = PollStream::new(server.into(), &s.spawner());
+            client.send_all("abc").await?;
+            poll_fn(|cx| stream.poll_fill(cx).map_ok(drop)).await?;
+            stream.consume(1);
+            write(&mut stream, b"reply").await?;
+            poll_fn(|cx| stream.poll_flush(cx)).await?;
+            client.send_all("def").await?;
+            let detached = stream.into_socket().detach().await?;
+            client.send_all("ghi").await?;
+            let server = detached.attach();
+            assert_eq!(server.bytes_sent(), 5);
+            Ok(server.read_exact(s.pool(), 8).await?.to_vec())
+        });
+        assert_eq!(service.await.unwrap(), b"bcdefghi");
+    });
+    assert_travels!(true: ringfence::io::DetachedSocket);
+}
+
+#[test]
 fn accepted_bytes_go_out_after_a_drop() {
     on_every_backend(async || {
         let (client, server) = pair().await;

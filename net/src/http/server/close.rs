@@ -93,7 +93,7 @@ impl Ending {
         }
         let is_sending = self.close == Close::AfterDelivery && progress.received() != received;
         if is_sending || self.close == Close::AfterInput {
-            let pause = if link.closing.is_set() { settings.patience } else { LONGEST_PAUSE };
+            let pause = if link.is_closing() { settings.patience } else { LONGEST_PAUSE };
             let paused = pin!(until_stalled(pause, || progress.received()));
             unless(pin!(discard(stream.adapter())), unless(paused, sleep(LONGEST_INPUT))).await;
         }

@@ -30,7 +30,7 @@ pub(super) async fn serve<S: HttpService>(requests: &Requests<'_, '_, S>) -> End
             .initial_stream_window_size(WINDOW)
             .serve_connection(Lent { link, frames }, service_fn(|request| requests.start(request)))
     );
-    let mut closing = pin!(Some(link.closing.wait()));
+    let mut is_going_away = false;
     let probe = async || link.try_interject(&IGNORED_FRAME).await;
     let mut departure = pin!(until_left(link, probe));
     poll_fn(|cx| {
@@ -46,11 +46,10 @@ pub(super) async fn serve<S: HttpService>(requests: &Requests<'_, '_, S>) -> End
                 });
             }
             // A new client is not told to go away before its first request.
-            let wait = closing.as_mut().as_pin_mut().filter(|_| link.requests.get() > 0);
-            if wait.is_none_or(|wait| wait.poll(cx).is_pending()) {
+            if is_going_away || !link.is_closing() || link.requests.get() == 0 {
                 break;
             }
-            closing.set(None);
+            is_going_away = true;
             hyper.as_mut().graceful_shutdown();
         }
         let has_input_ended = link.input.get() != Input::Open;
@@ -103,12 +102,8 @@ impl Read for Lent<'_> {
         cx: &mut Context<'_>,
         mut buf: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        let shown = ready!(self.link.poll_read(cx, |bytes| {
-            let bytes = &bytes[..bytes.len().min(buf.remaining())];
-            buf.put_slice(bytes);
-            self.frames.borrow_mut().note_received(bytes);
-            bytes.len()
-        }))?;
+        let note = |bytes: &[u8]| self.frames.borrow_mut().note_received(bytes);
+        let shown = ready!(self.link.poll_read_into(cx, &mut buf, note))?;
         if self.frames.borrow().has_excess_trailers() {
             let why = "a request's trailers take more than 32 KiB";
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, why)));

@@ -4,14 +4,18 @@
 
 use super::frames::Frames;
 use super::stream::Stream;
+use hyper::rt::ReadBufCursor;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use ringfence::io::{Progress, Socket};
-use ringfence::sync::Event;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
+
+/// After a piece of this size, more has probably arrived.
+const LARGE_PIECE: usize = 4096;
 
 /// What the server is waiting for from the client.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,9 +48,35 @@ pub(super) enum Input {
     Probed,
 }
 
+/// Why a connection is given up on.
+#[derive(Clone, Copy)]
+pub(super) enum Verdict {
+    /// It has brought no whole head in time.
+    Idle,
+    /// The server is waiting for the client, which has made no progress.
+    Stalled,
+}
+
+/// What hyper's HTTP/1.1 stream and timer share with its driver.
+#[derive(Default)]
+pub(super) struct Http1State {
+    /// The latest request has a body.
+    pub(super) has_body: Cell<bool>,
+    /// A read has found nothing in this poll, so the next would not either.
+    pub(super) is_drained: Cell<bool>,
+    /// hyper has the stream, or has passed it on in an upgrade.
+    pub(super) is_lent: Cell<bool>,
+    /// How much has gone ahead of hyper, and is to be left out of what it writes next.
+    pub(super) sent_ahead: Cell<u64>,
+}
+
 pub(super) struct Link {
     /// `None` during the handshake, and once it has been closed.
     stream: RefCell<Option<Stream>>,
+    /// What a read met after it had taken bytes, for the next.
+    read_error: Cell<Option<io::Error>>,
+    /// `None` on a Unix socket, or if nobody needs it.
+    pub(super) peer: Option<SocketAddr>,
     pub(super) progress: Progress,
     /// How many requests have begun.
     pub(super) requests: Cell<u64>,
@@ -62,20 +92,33 @@ pub(super) struct Link {
     pub(super) pause: Cell<Option<Pause>>,
     /// The latest request has a body of known length, and neither it nor its reply ends the connection.
     pub(super) keeps_alive: Cell<bool>,
+    pub(super) http1: Http1State,
+    /// It is busy, so hyper's state is kept between its requests.
+    pub(super) keeps_state: Cell<bool>,
+    pub(super) has_moved: Cell<bool>,
     /// Set if it speaks HTTP/2.
     pub(super) frames: OnceCell<Box<RefCell<Frames>>>,
     /// The server is stopping or needs the room, so the connection is to end after its requests.
-    pub(super) closing: Event,
+    is_closing: Cell<bool>,
+    verdict: Cell<Option<Verdict>>,
+    /// The watch's notes.
+    pub(super) heads_seen: Cell<Option<(u32, u8)>>,
+    pub(super) progress_seen: Cell<Option<(u32, u8)>>,
+    pub(super) has_keepalive: Cell<bool>,
     /// Its scope has been cancelled, so its requests are refused.
     pub(super) is_cancelled: Cell<bool>,
     /// Waits for a change that hyper does not signal.
     waiter: Cell<Option<Waker>>,
+    /// That of the body of the connection's scope.
+    body: OnceCell<Waker>,
 }
 
 impl Link {
-    pub(super) fn new(socket: &Socket) -> Rc<Link> {
+    pub(super) fn new(socket: &Socket, peer: Option<SocketAddr>) -> Rc<Link> {
         Rc::new(Link {
             stream: RefCell::new(None),
+            read_error: Cell::new(None),
+            peer,
             progress: socket.progress(),
             requests: Cell::new(0),
             in_progress: Cell::new(0),
@@ -85,10 +128,18 @@ impl Link {
             awaiting: Cell::new(Awaiting::Request),
             pause: Cell::new(None),
             keeps_alive: Cell::new(false),
+            http1: Http1State::default(),
+            keeps_state: Cell::new(false),
+            has_moved: Cell::new(false),
             frames: OnceCell::new(),
-            closing: Event::new(),
+            is_closing: Cell::new(false),
+            verdict: Cell::new(None),
+            heads_seen: Cell::new(None),
+            progress_seen: Cell::new(None),
+            has_keepalive: Cell::new(false),
             is_cancelled: Cell::new(false),
             waiter: Cell::new(None),
+            body: OnceCell::new(),
         })
     }
 
@@ -126,6 +177,7 @@ impl Link {
         cx: &mut Context<'_>,
         take: impl FnOnce(&[u8]) -> usize,
     ) -> Poll<io::Result<usize>> {
+        self.read_error.take().map_or(Ok(()), Err)?;
         self.poll_stream(|stream| {
             let bytes = match ready!(stream.poll_fill(cx)) {
                 // TLS without its closing alert. HTTP's own framing shows whether anything is missing.
@@ -143,6 +195,34 @@ impl Link {
             }
             Poll::Ready(Ok(shown))
         })
+    }
+
+    /// Fills `buf` from all that has arrived, and shows `note` each piece. Gives 0 at the end of the stream.
+    #[inline]
+    pub(super) fn poll_read_into(
+        &self,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBufCursor<'_>,
+        note: impl Fn(&[u8]),
+    ) -> Poll<io::Result<usize>> {
+        let mut read = |buf: &mut ReadBufCursor<'_>| {
+            self.poll_read(cx, |bytes| {
+                let bytes = &bytes[..bytes.len().min(buf.remaining())];
+                buf.put_slice(bytes);
+                note(bytes);
+                bytes.len()
+            })
+        };
+        let first = ready!(read(buf))?;
+        let mut last = first;
+        while last >= LARGE_PIECE && buf.remaining() > 0 {
+            let Poll::Ready(next) = read(buf) else { break };
+            last = next.unwrap_or_else(|error| {
+                self.read_error.set(Some(error));
+                0
+            });
+        }
+        Poll::Ready(Ok(first))
     }
 
     #[inline]
@@ -236,6 +316,37 @@ impl Link {
             let wanted = PollFd::new(socket.fd()?, PollFlags::from_bits_retain(events));
             Some(poll(&mut [wanted], PollTimeout::ZERO) == Ok(1))
         })?
+    }
+
+    #[inline]
+    pub(super) fn is_closing(&self) -> bool {
+        self.is_closing.get()
+    }
+
+    /// Has the connection end after its requests.
+    pub(super) fn close_soon(&self) {
+        self.is_closing.set(true);
+        self.wake();
+    }
+
+    pub(super) fn verdict(&self) -> Option<Verdict> {
+        self.verdict.get()
+    }
+
+    pub(super) fn give_up(&self, verdict: Verdict) {
+        self.verdict.update(|earlier| earlier.or(Some(verdict)));
+        self.wake();
+    }
+
+    /// Waits until it is closing or has a verdict. Only the body of the connection's scope calls this.
+    #[inline]
+    pub(super) fn poll_notice(&self, cx: &Context<'_>) -> Poll<()> {
+        self.body.get_or_init(|| cx.waker().clone());
+        if self.is_closing() || self.verdict().is_some() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    pub(super) fn wake(&self) {
+        self.body.get().into_iter().for_each(Waker::wake_by_ref);
     }
 
     /// Has the caller woken when a request has to wait, a reply ends, the stream is given back, or the

@@ -10,14 +10,15 @@ mod reply;
 mod request;
 mod streaming;
 
+mod activity;
 mod close;
 mod connection;
 mod departure;
-mod eviction;
-#[cfg(feature = "tls")]
-mod handshake;
 mod http1;
+mod http1_stream;
 mod http2;
+#[cfg(feature = "tls")]
+mod tls;
 mod watch;
 
 #[cfg(feature = "axum")]
@@ -30,13 +31,12 @@ pub use deadline_layer::{Deadline, DeadlineLayer};
 
 use super::BoxError;
 use crate::{Acceptor, Listener, Server, Stopped};
+use activity::Activity;
 use bytes::Bytes;
-use eviction::Connections;
+use connection::Common;
 use hyper::body::{Body, Incoming};
 use hyper::http::Extensions;
 use hyper::{Request, Response};
-use link::Link;
-use ringfence::sync::Event;
 use ringfence::{ScopeError, Spawner, scope};
 use std::io;
 use std::net::SocketAddr;
@@ -86,6 +86,7 @@ pub struct HttpServer {
     /// How long a connection that is closing waits for a client that is about to send.
     patience: Duration,
     add_peer: Option<AddPeer>,
+    moves_connections: bool,
     #[cfg(feature = "tls")]
     tls: Option<std::sync::Arc<rustls::ServerConfig>>,
 }
@@ -105,6 +106,7 @@ impl HttpServer {
             send_timeout: Duration::from_secs(60),
             patience: Duration::from_secs(1),
             add_peer: None,
+            moves_connections: true,
             #[cfg(feature = "tls")]
             tls: None,
         }
@@ -135,6 +137,13 @@ impl HttpServer {
     pub fn peer_addr_extension(self, peer_addr: bool) -> Self {
         let add: AddPeer = |extensions, peer| _ = extensions.insert(peer);
         Self { add_peer: peer_addr.then_some(add), ..self }
+    }
+
+    /// Whether HTTP/1.1 connections move, between two requests, from a core that stays hot to a cooler
+    /// one. They do by default, and the new core's service answers from then on. Turn it off if a
+    /// service keeps state for a connection on its core.
+    pub fn move_connections(self, moves_connections: bool) -> Self {
+        Self { moves_connections, ..self }
     }
 
     /// Serves over TLS. Unless `config` names protocols, HTTP/2, HTTP/1.1 and HTTP/1.0 are offered.
@@ -177,26 +186,23 @@ impl HttpServer {
     ) -> io::Result<()> {
         let settings =
             HttpServer { patience: self.patience.min(acceptor.grace / 2), ..self.clone() };
-        let (shared, stopping) = (acceptor.shared.clone(), Event::new());
-        let connections = Connections::default();
+        let shared = acceptor.balancer.shared.clone();
+        let activity = Activity::new(self.moves_connections.then(|| acceptor.balancer.clone()));
         // Its connections inherit that.
         connection::send_at_once(acceptor.listener.as_ref());
         let served = scope("service").supervise(connection::log_panic, async |s| {
-            s.spawn_background("stopping", async {
-                shared.stop.stopping().await?;
-                stopping.set();
-                Ok(())
+            let common = &Common::new(settings, service(&s.spawner()).await?, activity);
+            let serving = scope("serving").fail_fast(async |s| {
+                let stopping = shared.stop.stopping();
+                s.spawn_background("watch", async {
+                    Ok(common.watch_until_cancelled(stopping).await?)
+                });
+                s.spawn_background("eviction", async {
+                    Ok(shared.limit.make_room(|count| common.watch.close_idle(count)).await?)
+                });
+                acceptor.serve_each(common).await
             });
-            s.spawn_background("eviction", async {
-                Ok(shared.limit.make_room(|count| connections.close_idle(count)).await?)
-            });
-            let service = service(&s.spawner()).await?;
-            let served = acceptor.serve(async |stream, _| {
-                let link = Link::new(stream.as_ref());
-                connections.add(&link);
-                settings.serve_link(link, stream.into(), &service, stopping.wait()).await
-            });
-            served.await
+            serving.await.map_err(ScopeError::into_cause)
         });
         served.await.map_err(ScopeError::into_cause)
     }

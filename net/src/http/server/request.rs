@@ -1,11 +1,11 @@
 //! One request: a child of its connection's scope, of which hyper holds only a handle.
 
+use super::connection::{self, Common};
 use super::head::{self, Asked, Terms};
 use super::link::{Input, Link, Pause};
 use super::refusal::{self, Refusal};
 use super::reply::{self, Reply};
 use super::streaming;
-use super::{AddPeer, connection};
 use crate::http::{BoxError, HttpService};
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
@@ -15,25 +15,21 @@ use ringfence::{Cancelled, Reason, Scope, ScopeBuilder, ScopeError, Task, scope}
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 /// What the requests of one connection have in common.
 pub(super) struct Requests<'s, 'env, S> {
     pub(super) scope: &'s Scope<'s, 'env, io::Error>,
     pub(super) link: &'s Rc<Link>,
-    pub(super) service: &'s S,
-    pub(super) timeout: Duration,
-    pub(super) peer: Option<(SocketAddr, AddPeer)>,
+    pub(super) common: &'s Common<S>,
 }
 
 impl<'s, S: HttpService> Requests<'s, '_, S> {
     #[inline]
     pub(super) fn start(&self, mut request: Request<Incoming>) -> Handle<'s, S::Body> {
-        let Requests { scope: connection, link, service, timeout, peer } = *self;
+        let Requests { scope: connection, link, common: Common { settings, service, .. } } = *self;
         link.requests.update(|count| count + 1);
         let (asked, terms) = head::read(&mut request);
         if let Some(frames) = link.frames.get().filter(|_| asked.is_grpc) {
@@ -43,9 +39,11 @@ impl<'s, S: HttpService> Requests<'s, '_, S> {
             Ok(terms) => terms,
             Err(refusal) => return Handle::new(link, asked, Err(refusal)),
         };
-        peer.into_iter().for_each(|(peer, add)| add(request.extensions_mut(), peer));
+        if let Some((add, peer)) = settings.add_peer.and_then(|add| Some((add, link.peer?))) {
+            add(request.extensions_mut(), peer);
+        }
         // Lent to the body, because what is moved into it is copied at every layer of the scope.
-        let (mut request, budget) = (Some(request), timeout.min(budget));
+        let (mut request, budget) = (Some(request), settings.timeout.min(budget));
         let task = connection.spawn("request", async move {
             let (mut service, mut response) = (service.clone(), None);
             let served = {
@@ -149,7 +147,7 @@ impl<B: Body> Future for Handle<'_, B> {
         if link.input.get() == Input::Ended && asked.version != Version::HTTP_2 {
             link.input.set(Input::Probed);
         }
-        if task.is_err() || link.closing.is_set() {
+        if task.is_err() || link.is_closing() {
             make_last(&mut reply, asked);
         }
         let keeps_alive = || head::keeps_alive(reply.version(), reply.headers());

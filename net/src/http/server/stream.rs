@@ -1,6 +1,9 @@
 //! A connection's bytes, with or without TLS.
 
+#[cfg(feature = "tls")]
+use super::tls::TlsStream;
 use crate::Adapter;
+use ringfence::io::Socket;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -9,7 +12,27 @@ use tokio::io::{AsyncBufRead, AsyncWrite};
 pub(super) enum Stream {
     Plain(Adapter),
     #[cfg(feature = "tls")]
-    Tls(Box<tokio_rustls::TlsStream<Adapter>>),
+    Tls(Box<TlsStream>),
+}
+
+/// All of a stream that moves to another core beside its socket.
+pub(super) enum Session {
+    Plain,
+    #[cfg(feature = "tls")]
+    Tls(Box<TlsStream>),
+}
+
+impl Session {
+    pub(super) fn over(self, adapter: Adapter) -> Stream {
+        match self {
+            Session::Plain => Stream::Plain(adapter),
+            #[cfg(feature = "tls")]
+            Session::Tls(mut tls) => {
+                tls.get_mut().0.put(adapter);
+                Stream::Tls(tls)
+            }
+        }
+    }
 }
 
 /// Evaluates `$call` with `$pinned` bound to whichever kind of stream it is.
@@ -35,7 +58,16 @@ impl Stream {
         match self {
             Stream::Plain(adapter) => adapter,
             #[cfg(feature = "tls")]
-            Stream::Tls(tls) => tls.get_mut().0,
+            Stream::Tls(tls) => tls.get_mut().0.adapter(),
+        }
+    }
+
+    /// All that was written must have been sent.
+    pub(super) fn into_parts(self) -> (Socket, Session) {
+        match self {
+            Stream::Plain(adapter) => (adapter.into_socket(), Session::Plain),
+            #[cfg(feature = "tls")]
+            Stream::Tls(mut tls) => (tls.get_mut().0.take().into_socket(), Session::Tls(tls)),
         }
     }
 

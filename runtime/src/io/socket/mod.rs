@@ -3,6 +3,7 @@
 //! A receive is in `recv.rs`, and takes from `queue.rs`. A send is in `send.rs`. The kernel's answers
 //! to both arrive in `shared.rs`.
 
+mod detached;
 mod poll_stream;
 mod progress;
 mod queue;
@@ -13,6 +14,7 @@ mod send_file;
 mod shared;
 mod splice;
 
+pub use detached::DetachedSocket;
 pub use poll_stream::PollStream;
 pub use progress::{Progress, progress_timeout, until_stalled};
 
@@ -95,7 +97,7 @@ impl Socket {
     }
 
     /// Stops the standing receive, waits for that, and gives up the descriptor with all that had
-    /// arrived. This is how a socket moves to another core.
+    /// arrived.
     ///
     /// # Errors
     /// If half a send is [unsent](Self::take_unsent), or a future that uses the socket was forgotten.
@@ -104,6 +106,33 @@ impl Socket {
     /// # Cancellation
     /// It is not refused: the wait is short, and is shielded. Dropping the future closes the socket.
     pub async fn into_parts(self) -> io::Result<Parts> {
+        let (handle, unread, connections) = self.take_apart().await?;
+        let connections = connections.into_iter().map(Rc::new).map(into_blocking);
+        Ok(Parts {
+            fd: into_blocking(handle)?,
+            unread,
+            connections: connections.collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// Frees a stream from its core, so that it can be sent to another. No byte is lost, and
+    /// [`bytes_sent`](Self::bytes_sent) counts on. It works in the simulator too.
+    ///
+    /// # Errors
+    /// As for [`into_parts`](Self::into_parts), which is also the call for a listener that has accepted.
+    ///
+    /// # Cancellation
+    /// As for `into_parts`.
+    pub async fn detach(self) -> io::Result<DetachedSocket> {
+        let (handle, unread, connections) = self.take_apart().await?;
+        if !connections.is_empty() {
+            let message = "the listener held connections: move a listener with `into_parts`";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        DetachedSocket::new(handle, unread)
+    }
+
+    async fn take_apart(self) -> io::Result<(Rc<SharedFd>, Vec<u8>, Vec<SharedFd>)> {
         let shared = self.0.clone();
         shared.outbound.is_cut.set(false);
         // So that the drop stops an accept, and leaves the descriptor open.
@@ -122,12 +151,7 @@ impl Socket {
         let shared = Rc::into_inner(shared).ok_or_else(|| {
             io::Error::other("a forgotten future still uses the socket: drop it instead")
         })?;
-        let connections = connections.into_iter().map(Rc::new).map(into_blocking);
-        Ok(Parts {
-            fd: into_blocking(shared.handle)?,
-            unread,
-            connections: connections.collect::<Result<_, _>>()?,
-        })
+        Ok((shared.handle, unread, connections))
     }
 
     /// The descriptor, for setting options. A simulated socket has none.

@@ -4,13 +4,15 @@ use super::Socket;
 use super::progress::{StallTimer, progress_timeout};
 use super::recv::next_event;
 use super::shared::Shared;
+use crate::context::Core;
 use crate::context::op::Op;
 use crate::driver::{Payload, Request};
 use crate::error::{Cancelled, ReportKind};
 use crate::memory::{Chunk, PoolAccount};
 use crate::scope::Spawner;
 use crate::task::cancellable;
-use crate::tree::{Kind, Notify};
+use crate::tree::{Kind, Notify, Work};
+use std::fmt;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::Shutdown;
@@ -18,10 +20,13 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
-use std::{fmt, iter};
 
-/// The most that one write accepts, unless a single buffer holds more.
+/// The most that is copied for one send, unless a single buffer holds more.
 const MAX_WRITE: usize = 128 * 1024;
+
+/// A write of this size is worth a system call of its own, to save the copy. A frame of HTTP/2 or a
+/// record of TLS is smaller, since several of those gain more from sharing a send.
+const LARGE_WRITE: usize = 20 * 1024;
 
 /// A stream socket with poll-style calls that copy through a scope's pool. `ringfence_net::Adapter`
 /// puts the traits of tokio, futures and hyper on it.
@@ -38,9 +43,15 @@ pub struct PollStream {
     reader: Reader,
     /// What has been taken from the socket and not consumed. Never empty.
     unread: Option<Chunk>,
+    output: Output,
+    socket: Socket,
+}
+
+/// The writer with all that it needs when it is dropped.
+struct Output {
     writer: Writer,
     linger: Duration,
-    socket: Socket,
+    socket: Rc<Shared>,
     scope: Spawner,
 }
 
@@ -48,18 +59,14 @@ impl PollStream {
     /// Ties `socket` to `scope`.
     #[must_use]
     pub fn new(socket: Socket, scope: &Spawner) -> PollStream {
-        PollStream {
-            reader: Reader::default(),
-            unread: None,
-            writer: Writer {
-                send: Sending::Idle,
-                timeout: Duration::MAX,
-                boxed_wait: BoxedWait::default(),
-            },
-            linger: Duration::from_secs(5),
-            socket,
-            scope: scope.clone(),
-        }
+        let writer = Writer {
+            send: Sending::Idle,
+            timeout: Duration::MAX,
+            boxed_wait: BoxedWait::default(),
+        };
+        let (linger, scope) = (Duration::from_secs(5), scope.clone());
+        let output = Output { writer, linger, socket: socket.0.clone(), scope };
+        PollStream { reader: Reader::default(), unread: None, output, socket }
     }
 
     /// After a drop, how long the scope waits for a peer that acknowledges nothing. The default is
@@ -69,7 +76,7 @@ impl PollStream {
     /// scope fails for its cancellation, or the linger is zero, which asks for that.
     #[must_use]
     pub fn linger(mut self, linger: Duration) -> PollStream {
-        self.linger = linger;
+        self.output.linger = linger;
         self
     }
 
@@ -77,22 +84,30 @@ impl PollStream {
     /// After that, writing fails with `TimedOut` for good. By default there is no limit.
     #[must_use]
     pub fn send_timeout(mut self, timeout: Duration) -> PollStream {
-        self.writer.timeout = timeout;
+        self.output.writer.timeout = timeout;
         self
     }
 
     /// Ties it to another scope, even if its own has been cancelled. No received byte is lost. A
     /// write that has yet to go out stays with the old scope.
     pub fn move_to(&mut self, scope: &Spawner) {
-        (self.reader, self.writer.boxed_wait) = Default::default();
-        self.scope = scope.clone();
+        (self.reader, self.output.writer.boxed_wait) = Default::default();
+        self.output.scope = scope.clone();
+    }
+
+    /// Gives the socket back, with the bytes that have not been consumed. Flush first: a write that has
+    /// yet to go out fares as at a drop.
+    #[must_use]
+    pub fn into_socket(self) -> Socket {
+        self.unread.iter().for_each(|unread| self.socket.unread(unread));
+        self.socket
     }
 
     /// Waits for bytes, and shows some until they are [consumed](Self::consume). They are empty
     /// once the peer has finished sending.
     #[inline]
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
-        let PollStream { reader, unread, socket: Socket(socket), scope, .. } = self;
+        let PollStream { reader, unread, output: Output { socket, scope, .. }, .. } = self;
         ready!(scope.enter(|| {
             ready!(socket.core().admit(cx))?;
             if unread.is_none() {
@@ -112,15 +127,18 @@ impl PollStream {
         }
     }
 
-    /// Waits for the previous write to go out, then copies from `parts` and starts sending. Returns
-    /// how much it accepted: at most 128 KiB, or one buffer if that is larger.
+    /// Accepts the start of `parts`, and returns how much that is.
+    ///
+    /// Small writes are copied, and those of one turn of the core go out together. A large one goes
+    /// straight to the kernel if that has room. A write waits while 128 KiB are copied and not sent, or
+    /// the kernel has yet to take those of an earlier turn.
     #[inline]
     pub fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let PollStream { writer, socket: Socket(socket), scope, .. } = self;
+        let Output { writer, socket, scope, .. } = &mut self.output;
         scope.enter(|| {
             ready!(socket.core().admit(cx))?;
             writer.poll_write(socket, scope, cx, parts)
@@ -130,7 +148,8 @@ impl PollStream {
     /// Waits until the kernel has taken all that was accepted.
     #[inline]
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.writer.poll_sent(&self.socket.0, &self.scope, cx)
+        let Output { writer, socket, scope, .. } = &mut self.output;
+        writer.poll_sent(socket, scope, cx)
     }
 
     /// Flushes, and closes the writing direction.
@@ -147,14 +166,16 @@ impl AsRef<Socket> for PollStream {
     }
 }
 
-impl Drop for PollStream {
+impl Drop for Output {
     fn drop(&mut self) {
         let op = match std::mem::replace(&mut self.writer.send, Sending::Idle) {
             Sending::InFlight(op, _) if !matches!(op.node().result(), Some(0..)) => op,
             Sending::Idle | Sending::InFlight(..) => return,
-            Sending::Failed(_) | Sending::Cancelled(_) => return self.socket.reset_on_drop(),
+            Sending::Failed(_) | Sending::Cancelled(_) => {
+                return self.socket.outbound.is_cut.set(true);
+            }
         };
-        let last = LastSend { op, socket: self.socket.0.clone(), linger: self.linger };
+        let last = LastSend { op, socket: self.socket.clone(), linger: self.linger };
         if last.op.node().result().is_none() && !last.linger.is_zero() {
             // A refusal drops it.
             let _ = self.scope.spawn("linger", last.finish());
@@ -198,7 +219,7 @@ impl fmt::Debug for PollStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PollStream")
             .field("socket", &self.socket)
-            .field("scope", &self.scope)
+            .field("scope", &self.output.scope)
             .finish_non_exhaustive()
     }
 }
@@ -321,8 +342,14 @@ impl Writer {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_sent(socket, scope, cx))?;
         let account = scope.pool().account;
+        if let Sending::InFlight(op, _) = &self.send
+            && op.node().work() == Work::InFlight
+            && let accepted @ 1.. = join(op, socket.core(), parts, account)
+        {
+            return Poll::Ready(Ok(accepted));
+        }
+        ready!(self.poll_sent(socket, scope, cx))?;
         loop {
             ready!(self.boxed_wait.poll(cx))?;
             if !socket.outbound.is_quiet() {
@@ -337,6 +364,16 @@ impl Writer {
         }
         socket.outbound.unsent.check()?;
 
+        if parts.iter().map(|part| part.len()).sum::<usize>() >= LARGE_WRITE
+            && let Some(result) = socket.handle.send_at_once(parts)
+        {
+            socket.outbound.is_cut.set(false);
+            socket.inbound.note_if_broken(result);
+            return Poll::Ready(usize::try_from(result).map_err(|_| {
+                self.send = Sending::Failed(-result);
+                io::Error::from_raw_os_error(-result)
+            }));
+        }
         let Some((rest, accepted)) = copy(parts, account) else { return Poll::Ready(Ok(0)) };
         let op = socket.start_send(Notify::NOBODY, false, || rest);
         self.send = Sending::InFlight(op, None);
@@ -344,41 +381,75 @@ impl Writer {
     }
 }
 
-/// Copies the start of `parts` into buffers of `share`, which has room for one, and says how much that
+/// Copies the start of `parts` into buffers of `account`, which has room for one, and says how much that
 /// was. `None` if they are empty.
 #[inline]
 fn copy(parts: &[IoSlice<'_>], account: &Rc<PoolAccount>) -> Option<(Payload, usize)> {
-    let mut parts = parts.iter().map(|part| &**part).filter(|part| !part.is_empty());
-    let mut part = parts.next()?;
-    let first = fill(&mut part, &mut parts, account);
-    let mut accepted = first.len();
-    if part.is_empty() {
-        return Some((Payload::One(first), accepted));
-    }
-    let more = iter::from_fn(|| {
-        let goes_on = !part.is_empty() && accepted < MAX_WRITE && account.has_room(1);
-        goes_on
-            .then(|| fill(&mut part, &mut parts, account))
-            .inspect(|block| accepted += block.len())
-    });
-    let payload = Payload::gather(iter::once(first).chain(more));
-    Some((payload, accepted))
+    let mut source = Source::new(parts)?;
+    let mut payload = Payload::One(source.next_block(account));
+    source.extend(&mut payload, MAX_WRITE, account);
+    Some((payload, source.taken))
 }
 
-/// Fills one buffer from `part` and then from `parts`. `part` is left empty only if all has been taken.
-fn fill<'a>(
-    part: &mut &'a [u8],
-    parts: &mut impl Iterator<Item = &'a [u8]>,
-    account: &Rc<PoolAccount>,
-) -> Chunk {
-    let mut block = account.take_block();
-    loop {
-        *part = &part[block.append(part)..];
-        match part.is_empty().then(|| parts.next()).flatten() {
-            Some(next) => *part = next,
-            None => break,
+/// Copies the start of `parts` to the end of the send `op`, if that is the caller's and still waits for
+/// the driver's turn. Says how much that was.
+#[inline(never)]
+fn join(op: &Op, core: &Core, parts: &[IoSlice<'_>], account: &Rc<PoolAccount>) -> usize {
+    let mut driver = core.driver();
+    let send = driver.unstarted(op.node().op()).filter(|_| op.node().parent() == Some(core.node()));
+    let (Some(Request::Send { outgoing, .. }), Some(mut source)) = (send, Source::new(parts))
+    else {
+        return 0;
+    };
+    let held: usize = outgoing.rest.parts().map(<[u8]>::len).sum();
+    if held < MAX_WRITE {
+        outgoing.rest.last_mut().into_iter().for_each(|last| source.fill(last));
+        source.extend(&mut outgoing.rest, MAX_WRITE - held, account);
+    }
+    source.taken
+}
+
+/// The bytes of a write, as they are copied.
+struct Source<'a> {
+    /// Empty only once all has been taken.
+    part: &'a [u8],
+    rest: &'a [IoSlice<'a>],
+    taken: usize,
+}
+
+impl<'a> Source<'a> {
+    /// `None` if there are no bytes.
+    #[inline]
+    fn new(parts: &'a [IoSlice<'a>]) -> Option<Source<'a>> {
+        let first = parts.iter().position(|part| !part.is_empty())?;
+        Some(Source { part: &parts[first], rest: &parts[first + 1..], taken: 0 })
+    }
+
+    #[inline]
+    fn fill(&mut self, block: &mut Chunk) {
+        loop {
+            let count = block.append(self.part);
+            (self.part, self.taken) = (&self.part[count..], self.taken + count);
+            match self.rest.split_first() {
+                Some((next, rest)) if self.part.is_empty() => (self.part, self.rest) = (next, rest),
+                _ => return,
+            }
         }
     }
-    block.charge(account);
-    block
+
+    #[inline]
+    fn next_block(&mut self, account: &Rc<PoolAccount>) -> Chunk {
+        let mut block = account.take_block();
+        self.fill(&mut block);
+        block.charge(account);
+        block
+    }
+
+    /// Adds buffers to `payload` until `limit` bytes have been taken in all, or `account` is full.
+    #[inline]
+    fn extend(&mut self, payload: &mut Payload, limit: usize, account: &Rc<PoolAccount>) {
+        while !self.part.is_empty() && self.taken < limit && account.has_room(1) {
+            payload.push(self.next_block(account));
+        }
+    }
 }
