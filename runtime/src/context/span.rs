@@ -22,6 +22,10 @@ impl Span {
     /// A span for `node`, inside `parent` or else the current span. This may run user code.
     #[inline]
     pub(crate) fn new(core: &Core, node: NodePtr, parent: Option<&Span>) -> Span {
+        // With no subscriber, tracing's feature `log` would write a line for each task.
+        if tracing::level_filters::LevelFilter::current() < tracing::Level::INFO {
+            return Span::none();
+        }
         // The fields are evaluated only if a subscriber wants the span.
         Span(tracing::info_span!(
             target: "ringfence",
