@@ -5,6 +5,8 @@ mod cache;
 mod echo;
 mod flags;
 mod gateway;
+#[cfg(feature = "orders")]
+mod orders;
 mod process;
 mod proxy;
 mod shutdown;
