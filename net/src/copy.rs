@@ -65,6 +65,24 @@ impl From<CopyError> for io::Error {
 /// [reset when they are dropped](Socket::reset_on_drop), so that neither peer can take half a message
 /// for the whole.
 ///
+/// ```
+/// use ringfence_net::{UnixStream, copy_both_ways};
+/// use std::{net::Shutdown, time::Duration};
+///
+/// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+/// # let pool = s.pool();
+/// let ((client, front), (back, server)) = (UnixStream::pair()?, UnixStream::pair()?);
+/// client.send_all("hello").await?;
+/// client.shutdown(Shutdown::Write).await?;
+/// server.shutdown(Shutdown::Write).await?;
+///
+/// let copied = copy_both_ways(&front, &back, pool, Duration::from_secs(60)).await?;
+/// assert_eq!((copied.a_to_b, copied.b_to_a), (5, 0));
+/// assert_eq!(&*server.read_exact(pool, 5).await?, b"hello");
+/// # std::io::Result::Ok(()) }))?;
+/// # std::io::Result::Ok(())
+/// ```
+///
 /// # Cancellation
 /// Both directions have stopped when this returns, and the counts in the error are exact. Bytes
 /// that were on their way are kept, as [`Socket::relay_to`] says.

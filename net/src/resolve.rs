@@ -20,6 +20,14 @@ const GRACE: Duration = Duration::from_millis(250);
 /// A name is looked up with `getaddrinfo`, on one of 64 threads that the process shares, and nothing
 /// is cached.
 ///
+/// ```
+/// # ringfence::Runtime::new()?.block_on(async {
+/// let addresses = ringfence_net::lookup("localhost:8080").await?;
+/// assert!(addresses.iter().all(|it| it.ip().is_loopback() && it.port() == 8080));
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
+///
 /// # Errors
 /// `InvalidInput` for a malformed address, and `NotFound` if the name has no address. `WouldBlock`
 /// if a later try may succeed: no name server answered, or no thread could be started. A name is

@@ -14,6 +14,20 @@ use std::{io, net};
 /// A UDP socket. All its calls take `&self`, so one task can receive while another sends.
 ///
 /// It holds no pool buffer while it waits, and does not exist in the simulator.
+///
+/// ```
+/// use ringfence_net::UdpSocket;
+///
+/// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+/// # let pool = s.pool();
+/// let server = UdpSocket::bind(([127, 0, 0, 1], 0).into())?;
+/// let client = UdpSocket::bind(([127, 0, 0, 1], 0).into())?;
+/// client.send_to("ping", server.local_addr()?).await?;
+/// let (datagram, sender) = server.recv_from(pool, 1500).await?;
+/// assert_eq!((&*datagram.buf, sender), (&b"ping"[..], client.local_addr()?));
+/// # std::io::Result::Ok(()) }))?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct UdpSocket {
     socket: DatagramSocket,
@@ -91,6 +105,24 @@ impl UdpSocket {
     /// Sends all of `batch` in order, after any sends that were begun earlier, and removes what has
     /// gone. Neighbours of one length and one route go through the kernel together, where it can do that.
     ///
+    /// ```
+    /// use ringfence_net::{RecvBatch, Transmit, UdpSocket};
+    ///
+    /// # ringfence::Runtime::new()?.block_on(async {
+    /// let socket = UdpSocket::bind(([127, 0, 0, 1], 0).into())?;
+    /// let three = Transmit::new(b"onetwosix").segment_size(3).to(socket.local_addr()?);
+    /// socket.send_batch(&mut vec![three]).await?;
+    ///
+    /// let (mut batch, mut words) = (RecvBatch::new(32), Vec::new());
+    /// while words.len() < 3 {
+    ///     socket.recv_batch(&mut batch).await?;
+    ///     words.extend(batch.iter().flat_map(|message| message.datagrams()).map(Vec::from));
+    /// }
+    /// assert_eq!(words, [b"one", b"two", b"six"]);
+    /// # std::io::Result::Ok(()) })?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
     /// # Errors
     /// That of the transmit which is then first in `batch`. Remove it to go on with the rest.
     ///
@@ -111,6 +143,23 @@ impl UdpSocket {
     }
 
     /// Has [`recv_batch`](Self::recv_batch) report each message's destination address and ECN mark.
+    ///
+    /// ```
+    /// use ringfence_net::{Ecn, RecvBatch, Transmit, UdpSocket};
+    ///
+    /// # ringfence::Runtime::new()?.block_on(async {
+    /// let socket = UdpSocket::bind(([127, 0, 0, 1], 0).into())?;
+    /// socket.report_ancillary_data()?;
+    /// let address = socket.local_addr()?;
+    /// socket.send_batch(&mut vec![Transmit::new(b"ping").to(address).ecn(Ecn::Ect0)]).await?;
+    ///
+    /// let mut batch = RecvBatch::new(1);
+    /// socket.recv_batch(&mut batch).await?;
+    /// let message = batch.iter().next().unwrap();
+    /// assert_eq!((message.destination, message.ecn), (Some(address.ip()), Some(Ecn::Ect0)));
+    /// # std::io::Result::Ok(()) })?;
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn report_ancillary_data(&self) -> io::Result<()> {
         self.socket.report_ancillary_data()
     }
@@ -163,6 +212,14 @@ impl UdpSocket {
 }
 
 /// Makes UDP sockets with options. What is not set keeps the kernel's default.
+///
+/// ```
+/// let shared = ringfence_net::UdpOptions::new().reuse_port(true);
+/// let first = shared.bind(([127, 0, 0, 1], 0).into())?;
+/// let second = shared.bind(first.local_addr()?)?;
+/// assert_eq!(first.local_addr()?, second.local_addr()?);
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct UdpOptions {

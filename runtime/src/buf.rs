@@ -17,6 +17,18 @@ use std::{fmt, io};
 /// It is bounded by [`ScopeBuilder::buffer_limit`](crate::ScopeBuilder::buffer_limit), of this scope
 /// and of every scope around it. At a limit, receiving and allocating wait, so a task that holds
 /// buffers while it waits for more can deadlock.
+///
+/// ```
+/// let work = ringfence::scope("work").buffer_limit(8).fail_fast(async |s| {
+///     let buf = s.pool().alloc().await?;
+///     assert_eq!((buf.room(), s.pool().held()), (s.pool().buffer_size(), 1));
+///     drop(buf);
+///     assert_eq!(s.pool().held(), 0);
+///     std::io::Result::Ok(())
+/// });
+/// ringfence::Runtime::new()?.block_on(work)?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Pool<'s> {
     pub(crate) account: &'s Rc<PoolAccount>,
@@ -114,6 +126,21 @@ impl fmt::Debug for Pool<'_> {
 /// Cloning and slicing copy nothing: the views share one buffer, which counts once against its
 /// pool. Only a buffer that is not shared can be written to, and it never grows. A buffer cannot
 /// leave its scope; [`to_vec`](slice::to_vec) makes a copy that can.
+///
+/// ```
+/// use std::io::Write;
+///
+/// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+/// # let pool = s.pool();
+/// let mut line = pool.alloc().await?;
+/// write!(line, "GET {}", 42)?;
+/// let verb = line.slice(..3);
+/// line.advance(4);
+/// assert_eq!((&*verb, &*line), (&b"GET"[..], &b"42"[..]));
+/// assert_eq!(pool.held(), 1);
+/// # std::io::Result::Ok(()) }))?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct Buf<'s> {
     pub(crate) chunk: Chunk,

@@ -11,6 +11,19 @@ use std::sync::{Mutex, PoisonError};
 use std::{io, net};
 
 /// A TCP socket that listens for connections.
+///
+/// ```
+/// use ringfence_net::{TcpListener, TcpStream};
+///
+/// # ringfence::Runtime::new()?.block_on(async {
+/// let listener = TcpListener::bind(([127, 0, 0, 1], 0).into())?;
+/// let client = TcpStream::connect(listener.local_addr()?).await?;
+/// let (stream, peer) = listener.accept().await?;
+/// assert_eq!(peer, client.local_addr()?);
+/// stream.send_all("welcome\n").await?;
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct TcpListener {
     pub(super) socket: Socket,
@@ -65,6 +78,16 @@ impl TcpListener {
 /// Binding it fails with `AddrInUse` if another server has the port, though it uses `SO_REUSEPORT`.
 /// (A program of the same user that sets that option itself can still join.) It is `Send + Sync`,
 /// and does not exist in the simulator.
+///
+/// ```
+/// # ringfence::Runtime::new()?.block_on(async {
+/// let port = ringfence_net::SharedPort::bind(([127, 0, 0, 1], 0).into())?;
+/// // On each core:
+/// let listener = port.listener()?;
+/// assert_eq!(listener.local_addr()?, port.local_addr());
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct SharedPort {
     options: TcpOptions,

@@ -14,6 +14,19 @@ use std::time::Duration;
 /// Makes listeners and streams with options. Accepted streams inherit those of their listener.
 ///
 /// What is not set keeps the kernel's default. The simulator ignores all but the addresses.
+///
+/// ```
+/// use ringfence_net::TcpOptions;
+/// use std::time::Duration;
+///
+/// # ringfence::Runtime::new()?.block_on(async {
+/// let options = TcpOptions::new().nodelay(true).keepalive(Duration::from_secs(60));
+/// let listener = options.bind(([127, 0, 0, 1], 0).into())?;
+/// let client = options.connect(listener.local_addr()?).await?;
+/// assert_eq!(client.peer_addr()?, listener.local_addr()?);
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TcpOptions {

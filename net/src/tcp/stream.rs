@@ -11,6 +11,23 @@ use std::{io, net};
 /// A TCP connection. All its calls take `&self`, so one task can receive while another sends.
 ///
 /// Dropping it closes it, as soon as the kernel has finished with it.
+///
+/// ```
+/// use ringfence_net::{TcpListener, TcpStream};
+///
+/// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+/// # let pool = s.pool();
+/// let listener = TcpListener::bind(([127, 0, 0, 1], 0).into())?;
+/// let client = TcpStream::connect(listener.local_addr()?).await?;
+/// let (server, _) = listener.accept().await?;
+///
+/// client.send_all("ping").await?;
+/// drop(client);
+/// assert_eq!(&*server.read_exact(pool, 4).await?, b"ping");
+/// assert!(server.recv(pool).await?.is_none());
+/// # std::io::Result::Ok(()) }))?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct TcpStream {
     pub(super) socket: Socket,

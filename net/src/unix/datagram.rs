@@ -11,6 +11,20 @@ use std::path::Path;
 /// A Unix datagram socket. Unlike UDP it drops nothing: a send waits while the receiver is full.
 ///
 /// It holds no buffer while it waits, and does not exist in the simulator.
+///
+/// ```
+/// use ringfence_net::UnixDatagram;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let dir = dir.path();
+/// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+/// # let pool = s.pool();
+/// let log = UnixDatagram::bind(dir.join("log"))?;
+/// UnixDatagram::unbound()?.send_to("started", dir.join("log")).await?;
+/// assert_eq!(&*log.recv(pool, 1024).await?.buf, b"started");
+/// # std::io::Result::Ok(()) }))?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct UnixDatagram {
     socket: DatagramSocket,

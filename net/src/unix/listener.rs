@@ -8,6 +8,22 @@ use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
 
 /// A Unix socket that listens for connections. It does not exist in the simulator.
+///
+/// ```
+/// use ringfence_net::{UnixListener, UnixStream};
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let dir = dir.path();
+/// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+/// # let pool = s.pool();
+/// let listener = UnixListener::bind(dir.join("control"))?;
+/// let client = UnixStream::connect(dir.join("control")).await?;
+/// let (server, _) = listener.accept().await?;
+/// server.send_all("ready").await?;
+/// assert_eq!(&*client.read_exact(pool, 5).await?, b"ready");
+/// # std::io::Result::Ok(()) }))?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct UnixListener {
     socket: Socket,

@@ -10,6 +10,17 @@ use std::path::Path;
 
 /// A Unix stream connection, with the calls and the guarantees of a [`TcpStream`](crate::TcpStream).
 /// It does not exist in the simulator.
+///
+/// ```
+/// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+/// # let pool = s.pool();
+/// let (left, right) = ringfence_net::UnixStream::pair()?;
+/// left.send_all("ping").await?;
+/// assert_eq!(&*right.read_exact(pool, 4).await?, b"ping");
+/// assert_eq!(right.peer_credentials()?.pid, Some(std::process::id()));
+/// # std::io::Result::Ok(()) }))?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct UnixStream {
     pub(super) socket: Socket,

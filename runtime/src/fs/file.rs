@@ -21,6 +21,20 @@ pub(super) const PIECE: usize = 1 << 20;
 ///
 /// Dropping it closes it, or as soon as a call whose future was dropped has ended. Errors in writing
 /// back show only in [`sync_all`](Self::sync_all) and [`sync_data`](Self::sync_data).
+///
+/// ```
+/// use ringfence::fs::File;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let dir = dir.path();
+/// # ringfence::Runtime::new()?.block_on(async {
+/// let file = File::create(dir.join("greeting")).await?;
+/// file.write_all_at("hello", 0).await?;
+/// file.sync_data().await?;
+/// assert_eq!(file.metadata().await?.len(), 5);
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct File {
     pub(super) inner: Arc<OpenFile>,
@@ -123,6 +137,19 @@ impl File {
 
     /// Takes room on the disk for `len` bytes from `offset`, so that writing them cannot find it
     /// full. A shorter file is extended with zeros. This is `fallocate(2)`.
+    ///
+    /// ```
+    /// use ringfence::fs::File;
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let dir = dir.path();
+    /// # ringfence::Runtime::new()?.block_on(async {
+    /// let file = File::create(dir.join("table")).await?;
+    /// file.allocate(0, 1 << 20).await?;
+    /// assert_eq!(file.metadata().await?.len(), 1 << 20);
+    /// # std::io::Result::Ok(()) })?;
+    /// # std::io::Result::Ok(())
+    /// ```
     ///
     /// # Errors
     /// `StorageFull`, perhaps with a part of the room taken. `Unsupported` on some file systems.

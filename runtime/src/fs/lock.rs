@@ -12,6 +12,22 @@ use std::sync::atomic::Ordering;
 impl File {
     /// Takes the exclusive lock, and returns false if another open file holds any lock.
     ///
+    /// ```
+    /// use ringfence::fs::File;
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let dir = dir.path();
+    /// # ringfence::Runtime::new()?.block_on(async {
+    /// let ours = File::create(dir.join("lock")).await?;
+    /// let theirs = File::open(dir.join("lock")).await?;
+    /// assert!(ours.try_lock().await?);
+    /// assert!(!theirs.try_lock().await?);
+    /// ours.unlock().await?;
+    /// theirs.lock().await?;
+    /// # std::io::Result::Ok(()) })?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
     /// # Errors
     /// `InvalidInput` if this file holds a shared lock, which Linux would drop on a failed attempt.
     ///

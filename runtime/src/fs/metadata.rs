@@ -7,6 +7,19 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 /// Describes a file, with the methods of [`std::fs::Metadata`] and of [`MetadataExt`].
+///
+/// ```
+/// use ringfence::fs;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let dir = dir.path();
+/// # ringfence::Runtime::new()?.block_on(async {
+/// fs::write(dir.join("note"), "hello").await?;
+/// let note = fs::metadata(dir.join("note")).await?;
+/// assert!(note.is_file() && note.len() == 5);
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct Metadata(pub(super) Status);
 

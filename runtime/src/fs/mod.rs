@@ -19,6 +19,11 @@
 //!     fs::rename(draft, dir.join(name)).await?;
 //!     fs::sync_dir(dir).await
 //! }
+//!
+//! let dir = tempfile::tempdir()?;
+//! ringfence::Runtime::new()?.block_on(replace(dir.path(), "state", "saved".into()))?;
+//! assert_eq!(std::fs::read(dir.path().join("state"))?, b"saved");
+//! # io::Result::Ok(())
 //! ```
 
 mod call;

@@ -95,6 +95,21 @@ impl DirEntry {
 
 /// Lists a directory, sorted by the bytes of the names, without `.` and `..`.
 ///
+/// ```
+/// use ringfence::fs;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let dir = dir.path();
+/// # ringfence::Runtime::new()?.block_on(async {
+/// fs::create_dir_all(dir.join("logs/old")).await?;
+/// fs::write(dir.join("logs/current"), "").await?;
+/// let entries = fs::read_dir(dir.join("logs")).await?;
+/// assert_eq!(Vec::from_iter(entries.iter().map(|it| it.file_name())), ["current", "old"]);
+/// assert!(entries[1].file_type().is_dir());
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
+///
 /// # Cancellation
 /// It stops at the next entry.
 pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<Vec<DirEntry>> {
@@ -119,6 +134,19 @@ pub async fn sync_dir(path: impl AsRef<Path>) -> io::Result<()> {
 }
 
 /// Renames a file or a directory, replacing what is at `to`, in one step.
+///
+/// ```
+/// use ringfence::fs;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let dir = dir.path();
+/// # ringfence::Runtime::new()?.block_on(async {
+/// fs::write(dir.join("draft"), "text").await?;
+/// fs::rename(dir.join("draft"), dir.join("final")).await?;
+/// assert!(!fs::try_exists(dir.join("draft")).await?);
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
 ///
 /// # Cancellation
 /// If it has begun, its scope waits for it and it takes effect. If this fails with `Cancelled`,

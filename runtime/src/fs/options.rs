@@ -8,6 +8,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// Opens files. The options mean what those of [`std::fs::OpenOptions`] do, and all start off.
+///
+/// ```
+/// use ringfence::fs::OpenOptions;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let dir = dir.path();
+/// # ringfence::Runtime::new()?.block_on(async {
+/// let secret = OpenOptions::new().write(true).create_new(true).mode(0o600);
+/// secret.open(dir.join("key")).await?;
+/// let again = secret.open(dir.join("key")).await;
+/// assert_eq!(again.unwrap_err().kind(), std::io::ErrorKind::AlreadyExists);
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct OpenOptions {
@@ -64,6 +78,27 @@ impl OpenOptions {
     /// A write must begin and end at multiples of [`File::direct_alignment`]. It is copied first,
     /// unless it comes from [`Pool::alloc_aligned`](crate::buf::Pool::alloc_aligned). A read may
     /// name any range, and is widened to whole blocks. Writes still need a sync.
+    ///
+    /// ```
+    /// use ringfence::fs::OpenOptions;
+    /// use std::io::ErrorKind;
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let dir = dir.path();
+    /// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+    /// # let pool = s.pool();
+    /// let options = OpenOptions::new().read(true).write(true).create(true);
+    /// let file = match options.clone().direct(true).open(dir.join("pages")).await {
+    ///     Err(error) if error.kind() == ErrorKind::Unsupported => options.open(dir.join("pages")).await?,
+    ///     opened => opened?,
+    /// };
+    /// let mut page = pool.alloc_aligned(4096).await?;
+    /// page.append_zeros(4096)[..5].copy_from_slice(b"hello");
+    /// file.write_all_at(page, 0).await?;
+    /// assert_eq!(&*file.read_exact_at(pool, 4, 1).await?, b"ello");
+    /// # std::io::Result::Ok(()) }))?;
+    /// # std::io::Result::Ok(())
+    /// ```
     pub fn direct(self, direct: bool) -> Self {
         Self { direct, ..self }
     }

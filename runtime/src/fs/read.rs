@@ -16,6 +16,25 @@ const SMALL_PIECE: usize = 16 * 1024;
 impl File {
     /// Reads up to one pool buffer from `offset`, or `None` at or past the end of the file.
     ///
+    /// ```
+    /// use ringfence::fs::{self, File};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let dir = dir.path();
+    /// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+    /// # let pool = s.pool();
+    /// fs::write(dir.join("list"), "one\ntwo\n").await?;
+    /// let file = File::open(dir.join("list")).await?;
+    /// let (mut offset, mut lines) = (0, 0);
+    /// while let Some(buf) = file.read_at(pool, offset).await? {
+    ///     offset += buf.len() as u64;
+    ///     lines += buf.iter().filter(|&&byte| byte == b'\n').count();
+    /// }
+    /// assert_eq!(lines, 2);
+    /// # std::io::Result::Ok(()) }))?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
     /// # Cancellation
     /// If it has begun, its scope waits for it. Nothing is consumed.
     pub async fn read_at<'s>(&self, pool: Pool<'s>, offset: u64) -> io::Result<Option<Buf<'s>>> {
@@ -30,6 +49,20 @@ impl File {
 
     /// Reads exactly `len` bytes from `offset`, as one buffer of any size. The memory is taken at
     /// once, so bound a `len` that comes from outside.
+    ///
+    /// ```
+    /// use ringfence::fs::{self, File};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let dir = dir.path();
+    /// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+    /// # let pool = s.pool();
+    /// fs::write(dir.join("digits"), "0123456789").await?;
+    /// let file = File::open(dir.join("digits")).await?;
+    /// assert_eq!(&*file.read_exact_at(pool, 3, 5).await?, b"567");
+    /// # std::io::Result::Ok(()) }))?;
+    /// # std::io::Result::Ok(())
+    /// ```
     ///
     /// # Errors
     /// `UnexpectedEof` if the file ends first.

@@ -13,6 +13,18 @@ const STEP: usize = 256 * 1024;
 /// Reads a whole file. The memory counts against no pool, so check the length of a file that comes
 /// from outside.
 ///
+/// ```
+/// use ringfence::fs;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let dir = dir.path();
+/// # ringfence::Runtime::new()?.block_on(async {
+/// fs::write(dir.join("note"), "hello").await?;
+/// assert_eq!(fs::read(dir.join("note")).await?, b"hello");
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
+///
 /// # Cancellation
 /// It stops after the piece that is being read.
 pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
@@ -54,6 +66,19 @@ pub async fn write<'s>(path: impl AsRef<Path>, contents: impl Into<Buf<'s>>) -> 
 
 /// Gives `to` the contents and the permissions of the file `from`, and returns its length. It does not
 /// sync.
+///
+/// ```
+/// use ringfence::fs;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let dir = dir.path();
+/// # ringfence::Runtime::new()?.block_on(async {
+/// fs::write(dir.join("note"), "hello").await?;
+/// assert_eq!(fs::copy(dir.join("note"), dir.join("backup")).await?, 5);
+/// assert_eq!(fs::read_to_string(dir.join("backup")).await?, "hello");
+/// # std::io::Result::Ok(()) })?;
+/// # std::io::Result::Ok(())
+/// ```
 ///
 /// # Errors
 /// `InvalidInput`, with nothing changed, if `from` is no regular file or is the same file as `to`.

@@ -30,6 +30,19 @@ impl File {
 
     /// Writes several buffers as one [`write_all_at`](Self::write_all_at), without joining them first.
     ///
+    /// ```
+    /// use ringfence::fs::{self, File};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let dir = dir.path();
+    /// # ringfence::Runtime::new()?.block_on(async {
+    /// let file = File::create(dir.join("record")).await?;
+    /// file.write_vectored_at(["head", "body"], 2).await?;
+    /// assert_eq!(fs::read(dir.join("record")).await?, b"\0\0headbody");
+    /// # std::io::Result::Ok(()) })?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
     /// # Cancellation
     /// As for `write_all_at`.
     pub async fn write_vectored_at<'s>(
@@ -42,6 +55,20 @@ impl File {
 
     /// Writes all of `buf` at the end of the file, and returns the offset at which it begins. No other
     /// write splits it, even from another process. Linux writes up to 2 GiB that way.
+    ///
+    /// ```
+    /// use ringfence::fs::File;
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let dir = dir.path();
+    /// # ringfence::Runtime::new()?.block_on(async {
+    /// let log = File::create(dir.join("log")).await?;
+    /// assert_eq!(log.append("first\n").await?, 0);
+    /// assert_eq!(log.append("second\n").await?, 6);
+    /// log.sync_data().await?;
+    /// # std::io::Result::Ok(()) })?;
+    /// # std::io::Result::Ok(())
+    /// ```
     ///
     /// # Errors
     /// After an error, such as `StorageFull`, a first part of `buf` may be in the file.

@@ -9,6 +9,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net as unix;
 
 /// The address of a [`Socket`](super::Socket) or a [`DatagramSocket`](super::DatagramSocket).
+///
+/// ```
+/// let ip = std::net::SocketAddr::from(([127, 0, 0, 1], 8080));
+/// assert_eq!(ringfence::io::Address::from(ip).as_ip(), Some(ip));
+/// # std::io::Result::Ok(())
+/// ```
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Address(pub(super) SockAddr);
 

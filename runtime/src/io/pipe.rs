@@ -15,6 +15,18 @@ use std::{fmt, io, ptr};
 
 /// Makes a pipe.
 ///
+/// ```
+/// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+/// # let pool = s.pool();
+/// let (reader, writer) = ringfence::io::pipe()?;
+/// writer.send_all("hello").await?;
+/// drop(writer);
+/// assert_eq!(reader.recv(pool).await?.as_deref(), Some(&b"hello"[..]));
+/// assert!(reader.recv(pool).await?.is_none());
+/// # std::io::Result::Ok(()) }))?;
+/// # std::io::Result::Ok(())
+/// ```
+///
 /// # Errors
 /// `Unsupported` in the simulator.
 pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {

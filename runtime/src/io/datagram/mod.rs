@@ -28,6 +28,22 @@ pub struct Datagram<'s> {
 ///
 /// Unless it [receives ahead](Self::receive_ahead), a datagram stays in the kernel until the poll that
 /// returns it. So an idle socket holds no buffer, and none is lost to a cancellation.
+///
+/// ```
+/// use ringfence::io::DatagramSocket;
+/// use std::net::SocketAddr;
+///
+/// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+/// # let pool = s.pool();
+/// let any_port = SocketAddr::from(([127, 0, 0, 1], 0)).into();
+/// let socket = DatagramSocket::new(&any_port)?;
+/// socket.bind(&any_port)?;
+/// socket.send_to(b"hello", Some(&socket.local_addr()?)).await?;
+/// let (datagram, _sender) = socket.recv_from(pool, 4).await?;
+/// assert!(*datagram.buf == *b"hell" && datagram.truncated);
+/// # std::io::Result::Ok(()) }))?;
+/// # std::io::Result::Ok(())
+/// ```
 pub struct DatagramSocket {
     descriptor: Descriptor,
     is_udp: bool,

@@ -44,6 +44,20 @@ use std::{fmt, io};
 /// It can be set up outside a runtime, and belongs to the first one in which it waits. Dropping
 /// a listener closes it at once. Dropping a stream cancels its standing receive, and the descriptor
 /// closes when the kernel has finished with it.
+///
+/// ```
+/// use ringfence::io::Socket;
+/// use std::os::unix::net::UnixStream;
+///
+/// # ringfence::Runtime::new()?.block_on(ringfence::scope("example").fail_fast(async |s| {
+/// # let pool = s.pool();
+/// let (left, right) = UnixStream::pair()?;
+/// let (left, right) = (Socket::from_fd(left.into())?, Socket::from_fd(right.into())?);
+/// left.send_all("hello").await?;
+/// assert_eq!(&*right.read_exact(pool, 5).await?, b"hello");
+/// # std::io::Result::Ok(()) }))?;
+/// # std::io::Result::Ok(())
+/// ```
 pub struct Socket(Rc<Shared>);
 
 /// What a [`Socket`] comes apart into. It is `Send`.
