@@ -21,6 +21,8 @@ pub(super) struct Source {
     /// A read that does not fill its buffer has taken all there is. That holds for TCP until it
     /// reports an end, an error or an urgent mark; a Unix socket also stops, unannounced, at a passed descriptor.
     pub(super) short_read_drains: bool,
+    /// Set once a write has blocked. Before that, each datagram sent would be an event for nobody.
+    pub(super) watches_writes: bool,
 }
 
 pub(super) struct Registry {

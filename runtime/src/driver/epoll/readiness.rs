@@ -1,7 +1,8 @@
 //! What is known about each descriptor, so that a call that would block is not even made.
 //!
-//! A descriptor is registered once, edge-triggered, when a call on it first blocks. From then on
-//! a direction counts as ready from an event until a call finds that it is not.
+//! A descriptor is registered once, edge-triggered, when a call on it first blocks, and for writing
+//! only when a write does. From then on a direction counts as ready from an event until a call finds
+//! that it is not.
 
 use crate::driver::registry::{Registration, Registry, Side, Source};
 use crate::driver::{OpId, SharedFd};
@@ -88,7 +89,10 @@ impl Readiness {
 
     /// Notes that a call would have blocked, and says where to wait.
     pub(super) fn block(&self, handle: &SharedFd, direction: Direction) -> Result<Place, Errno> {
-        let source = self.source(handle).map_or_else(|| self.register(handle), Ok)?;
+        let source = self.source(handle).map_or_else(|| self.register(handle, direction), Ok)?;
+        if matches!(direction, Direction::Write) {
+            self.watch_writes(handle, source)?;
+        }
         let place = Place { source, direction };
         self.side(place, |side| side.blocked = true);
         Ok(place)
@@ -104,14 +108,18 @@ impl Readiness {
     }
 
     /// The kernel reports what is ready already, so nothing since the blocked call is missed.
-    fn register(&self, handle: &SharedFd) -> Result<u32, Errno> {
+    fn register(&self, handle: &SharedFd, direction: Direction) -> Result<u32, Errno> {
         let fd = handle.fd().map_err(|_| Errno::EBADF)?;
         let is_tcp = matches!(SockRef::from(&fd).protocol(), Ok(Some(Protocol::TCP)));
         let mut sources = self.registry.sources.borrow_mut();
         let source = sources.vacant_key() as u32;
-        let interest = READABLE | WRITABLE | EpollFlags::EPOLLET;
-        self.registry.epoll.add(fd, EpollEvent::new(interest, source.into()))?;
-        sources.insert(Source { sides: Default::default(), short_read_drains: is_tcp });
+        let watches_writes = matches!(direction, Direction::Write);
+        self.registry.epoll.add(fd, interest(source, watches_writes))?;
+        sources.insert(Source {
+            sides: Default::default(),
+            short_read_drains: is_tcp,
+            watches_writes,
+        });
         let registry = Rc::downgrade(&self.registry);
         handle.registration.replace(Some(Registration {
             registry,
@@ -119,6 +127,17 @@ impl Readiness {
             fd: Some(handle.raw()),
         }));
         Ok(source)
+    }
+
+    /// As at registering, the kernel reports room that has come since the blocked call.
+    fn watch_writes(&self, handle: &SharedFd, source: u32) -> Result<(), Errno> {
+        let is_watched = &mut self.registry.sources.borrow_mut()[source as usize].watches_writes;
+        if !*is_watched {
+            let fd = handle.fd().map_err(|_| Errno::EBADF)?;
+            self.registry.epoll.modify(fd, &mut interest(source, true))?;
+            *is_watched = true;
+        }
+        Ok(())
     }
 
     #[inline]
@@ -162,4 +181,9 @@ impl Readiness {
         }
         Ok(count < BATCH)
     }
+}
+
+fn interest(source: u32, with_writes: bool) -> EpollEvent {
+    let events = if with_writes { READABLE | WRITABLE } else { READABLE };
+    EpollEvent::new(events | EpollFlags::EPOLLET, source.into())
 }
