@@ -201,6 +201,19 @@ fn a_socket_that_receives_ahead_comes_apart_with_every_datagram_single() {
 }
 
 #[test]
+fn a_socket_that_comes_with_gro_set_gives_one_datagram_a_call() {
+    with_real_pools(async |pool| {
+        let (sender, receiver) = udp_pair()?;
+        set_option(&receiver, libc::SOL_UDP, libc::UDP_GRO, 1);
+        let receiver = UdpSocket::from_std(receiver.into_std()?)?;
+        sender.send_batch(&mut vec![Transmit::new(b"aabb").segment_size(2)]).await?;
+        assert_eq!(*receiver.recv(pool, 99).await?.buf, *b"aa");
+        assert_eq!(*receiver.recv(pool, 99).await?.buf, *b"bb");
+        Ok(())
+    });
+}
+
+#[test]
 fn a_loop_of_batches_gives_other_tasks_their_turn() {
     with_real_pools(async |_| {
         let ((sender, _receiver), bytes, mut polls) = (udp_pair()?, patterned(20_000), 0);

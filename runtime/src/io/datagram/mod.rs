@@ -77,7 +77,8 @@ impl DatagramSocket {
         Ok(DatagramSocket::of(Descriptor::of(handle?), like.as_ip().is_some()))
     }
 
-    /// Takes over a socket from elsewhere, and makes it non-blocking.
+    /// Takes over a socket from elsewhere, and makes it non-blocking. One that has `UDP_GRO` set
+    /// [receives ahead](Self::receive_ahead), so that its runs are taken apart.
     ///
     /// # Errors
     /// `InvalidInput` for a stream socket.
@@ -90,7 +91,12 @@ impl DatagramSocket {
         let is_udp = socket.r#type()? == Type::DGRAM
             && socket.protocol()? == Some(Protocol::UDP)
             && socket.local_addr()?.as_socket().is_some();
-        Ok(DatagramSocket::of(Descriptor::nonblocking(fd)?, is_udp))
+        let socket = DatagramSocket::of(Descriptor::nonblocking(fd)?, is_udp);
+        let gro = socket.descriptor.handle.option(libc::SOL_UDP, libc::UDP_GRO);
+        if is_udp && gro.is_ok_and(|is_on| is_on != 0) {
+            socket.receive_ahead()?;
+        }
+        Ok(socket)
     }
 
     /// Gives up the socket, in blocking mode. The datagrams that were not received are still in it.
