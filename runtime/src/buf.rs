@@ -110,8 +110,7 @@ pub(crate) fn aligned_chunk(len: usize, alignment: usize) -> io::Result<Chunk> {
     let (padded, arena) =
         (len.saturating_add(alignment), Core::current().driver().padded_arena().clone());
     let mut chunk = if padded <= arena.block_size() { arena.take() } else { heap_chunk(padded)? };
-    let padding = chunk.append_zeros(chunk.as_ptr().addr().wrapping_neg() % alignment);
-    chunk.advance(padding);
+    chunk.skip(chunk.as_ptr().addr().wrapping_neg() & (alignment - 1));
     Ok(chunk)
 }
 

@@ -445,8 +445,7 @@ fn goes_on(request: &mut Request, result: i32, arena: &Rc<Arena>) -> bool {
             *private = (result == -libc::ENOBUFS).then(|| arena.take());
             true
         }
-        // Nothing signals that a file is ready, so repeating its `EAGAIN` would be a spin.
-        Request::File(_) => result == -libc::EINTR,
+        Request::File(call) => call.goes_on(result),
         // The backend waits for readiness before the next attempt at these.
         Request::Accept { .. }
         | Request::Connect { .. }

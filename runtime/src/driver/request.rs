@@ -59,7 +59,10 @@ impl Request {
         match self {
             Request::Accept { .. } => RingRoute::Epoll,
             Request::Ready { handle, .. } if handle.is_only_polled => RingRoute::Epoll,
-            Request::File(_) => RingRoute::Linked,
+            Request::File(call) => match **call {
+                FileCall::Read { avoids_worker: true, .. } => RingRoute::Plain,
+                _ => RingRoute::Linked,
+            },
             Request::Connect { .. }
             | Request::Recv { .. }
             | Request::Send { .. }

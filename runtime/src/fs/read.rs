@@ -7,8 +7,8 @@ use crate::buf::{Buf, Pool, aligned_chunk, heap_chunk};
 use crate::driver::file::{Alignment, FileCall, OpenFile};
 use crate::memory::Chunk;
 use crate::task::yield_now;
-use std::io;
 use std::sync::Arc;
+use std::{io, mem};
 
 /// Other tasks get a turn before a larger piece than this is copied from the page cache.
 const SMALL_PIECE: usize = 16 * 1024;
@@ -42,7 +42,7 @@ impl File {
         let len = pool.buffer_size();
         let chunk = match self.inner.direct {
             Some(direct) => read_direct(&self.inner, direct, Some(pool), offset, len).await?,
-            None => read_piece(&self.inner, pool.take(len)?.chunk, offset, len).await?,
+            None => read_once(&self.inner, pool.take(len)?.chunk, offset, len.min(PIECE)).await?,
         };
         Ok((!chunk.is_empty()).then(|| Buf::new(chunk)))
     }
@@ -79,7 +79,16 @@ impl File {
         pool.room().await?;
         let chunk = match self.inner.direct {
             Some(direct) => read_direct(&self.inner, direct, Some(pool), offset, len).await?,
-            None => fill(&self.inner, pool.take(len)?.chunk, offset, len).await?,
+            None => {
+                let mut chunk = pool.take(len)?.chunk;
+                // The usual case is made here, where it builds no further future.
+                let is_tried = len <= SMALL_PIECE && self.inner.may_read_cached();
+                if is_tried && self.inner.read_cached(&mut chunk, offset, len) {
+                    chunk
+                } else {
+                    fill(&self.inner, chunk, offset, len, is_tried).await?
+                }
+            }
         };
         if chunk.len() < len {
             let message = format!("the file ended after {} of {len} bytes", chunk.len());
@@ -97,23 +106,34 @@ pub(super) async fn read_unpooled(
 ) -> io::Result<Chunk> {
     match file.direct {
         Some(direct) => read_direct(file, direct, None, offset, len).await,
-        None => fill(file, heap_chunk(len)?, offset, len).await,
+        None => fill(file, heap_chunk(len)?, offset, len, false).await,
     }
 }
 
-/// Reads `len` bytes into the empty `chunk`, or as many as the file has.
+/// Reads until `chunk` has the `len` bytes from `offset`, or as many as the file has. `is_cold` says
+/// that the page cache has just been tried. The caller has been admitted.
 #[inline]
 async fn fill(
     file: &Arc<OpenFile>,
     mut chunk: Chunk,
     offset: u64,
     len: usize,
+    mut is_cold: bool,
 ) -> io::Result<Chunk> {
     while chunk.len() < len {
-        let done = chunk.len();
-        chunk = read_piece(file, chunk, offset + done as u64, len - done).await?;
+        let (done, end) = (chunk.len(), len.min(chunk.len() + PIECE));
+        check_range(offset, end)?;
+        let at = offset + done as u64;
+        if !mem::take(&mut is_cold) && read_cached(file, &mut chunk, at, end - done).await? {
+            if chunk.len() < end {
+                break;
+            }
+            continue;
+        }
+        let (before, at) = (chunk.len(), offset + chunk.len() as u64);
+        chunk = read_by_call(file, chunk, at, end - before).await?;
         // A direct read stops inside a block only at the end, and could not go on from there.
-        if chunk.len() == done || file.direct.is_some_and(|it| chunk.len() % it.offset != 0) {
+        if chunk.len() == before || file.direct.is_some_and(|it| chunk.len() % it.offset != 0) {
             break;
         }
     }
@@ -133,32 +153,54 @@ async fn read_direct(
     let whole = (skipped + len).next_multiple_of(alignment.offset);
     let chunk = aligned_chunk(whole, alignment.memory)?;
     pool.inspect(|pool| chunk.charge(pool.account));
-    let mut chunk = fill(file, chunk, offset - skipped as u64, whole).await?;
+    let mut chunk = fill(file, chunk, offset - skipped as u64, whole, false).await?;
     chunk.narrow(skipped.min(chunk.len())..(skipped + len).min(chunk.len()));
     Ok(chunk)
 }
 
-/// Appends up to `len` bytes to `into`, and none at the end of the file. The caller has been admitted.
+/// Reads up to `len` bytes into the empty `chunk`, with at most one call that may wait.
 #[inline]
-async fn read_piece(
+async fn read_once(
     file: &Arc<OpenFile>,
-    mut into: Chunk,
+    mut chunk: Chunk,
     offset: u64,
     len: usize,
 ) -> io::Result<Chunk> {
-    let (before, len) = (into.len(), len.min(PIECE));
     check_range(offset, len)?;
-    if file.may_read_cached() {
-        if len > SMALL_PIECE {
-            yield_now().await?;
-        }
-        if file.read_cached(&mut into, offset, len) {
-            return Ok(into);
-        }
+    if read_cached(file, &mut chunk, offset, len).await? {
+        return Ok(chunk);
     }
-    let done = into.len() - before;
-    let (file, offset, len) = (file.clone(), offset + done as u64, len - done);
-    match call::run(FileCall::Read { file, offset, into, len }).await? {
+    let done = chunk.len();
+    read_by_call(file, chunk, offset + done as u64, len - done).await
+}
+
+/// [`OpenFile::read_cached`], if the file has that.
+#[inline]
+async fn read_cached(
+    file: &OpenFile,
+    into: &mut Chunk,
+    offset: u64,
+    len: usize,
+) -> io::Result<bool> {
+    if !file.may_read_cached() {
+        return Ok(false);
+    }
+    if len > SMALL_PIECE {
+        yield_now().await?;
+    }
+    Ok(file.read_cached(into, offset, len))
+}
+
+/// Appends up to `len` bytes to `into`, and none at the end of the file.
+#[inline]
+async fn read_by_call(
+    file: &Arc<OpenFile>,
+    into: Chunk,
+    offset: u64,
+    len: usize,
+) -> io::Result<Chunk> {
+    let (file, avoids_worker) = (file.clone(), file.direct.is_some());
+    match call::run(FileCall::Read { file, offset, into, len, avoids_worker }).await? {
         (FileCall::Read { into, .. }, _) => Ok(into),
         _ => unreachable!("a call keeps its kind"),
     }

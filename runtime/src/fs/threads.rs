@@ -61,7 +61,7 @@ pub(super) async fn run(mut call: FileCall) -> io::Result<(FileCall, usize)> {
                 }
             });
         }
-        FileCall::Read { file, offset, into, len } => {
+        FileCall::Read { file, offset, into, len, .. } => {
             let (file, offset, len) = (file.clone(), *offset, *len);
             let read = move |_: &StopFlag| {
                 let mut copy = ThreadBuffer::with_room(&file, len);
@@ -134,7 +134,7 @@ impl Deref for ThreadBuffer {
 
 /// Returns where the bytes begin. A short write is carried on, which brings out its cause.
 fn append(file: &OpenFile, mut bytes: &[u8]) -> io::Result<u64> {
-    let (_position, mut landed_at) = (lock(&file.position), None);
+    let (_position, mut landed_at) = (lock(file.position_lock()?), None);
     loop {
         let vector =
             libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };

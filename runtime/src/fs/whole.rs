@@ -3,9 +3,9 @@
 use super::read::read_unpooled;
 use super::{File, OpenOptions};
 use crate::buf::Buf;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{io, mem};
 
 /// How much is read at a time.
 const STEP: usize = 256 * 1024;
@@ -30,12 +30,15 @@ const STEP: usize = 256 * 1024;
 pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     let (file, mut all) = (File::open(path).await?, Vec::new());
     // Only a hint: the files in `/proc` claim to be empty.
-    all.try_reserve_exact(file.inner.status_at_once().map_or(0, |status| status.size as usize))?;
+    let hint = file.inner.status_at_once().map_or(0, |status| status.size as usize);
+    all.try_reserve_exact(hint)?;
+    // A byte more than a small file has, so that one read finds its end.
+    let mut step = if hint == 0 { STEP } else { STEP.min(hint + 1) };
     loop {
-        let piece = read_unpooled(&file.inner, all.len() as u64, STEP).await?;
+        let piece = read_unpooled(&file.inner, all.len() as u64, step).await?;
         all.try_reserve(piece.len())?;
         all.extend_from_slice(&piece);
-        if piece.len() < STEP {
+        if piece.len() < mem::replace(&mut step, STEP) {
             return Ok(all);
         }
     }

@@ -54,7 +54,8 @@ impl File {
     }
 
     /// Writes all of `buf` at the end of the file, and returns the offset at which it begins. No other
-    /// write splits it, even from another process. Linux writes up to 2 GiB that way.
+    /// write splits it, even from another process. Linux writes up to 2 GiB that way. The offset is
+    /// read from the descriptor's position, which nothing but this method may move meanwhile.
     ///
     /// ```
     /// use ringfence::fs::File;

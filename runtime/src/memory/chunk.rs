@@ -144,6 +144,16 @@ impl Chunk {
         count
     }
 
+    /// Moves an empty view `count` bytes on. Only bytes that the block has never held are written.
+    pub(crate) fn skip(&mut self, count: usize) {
+        let end = self.end + count;
+        match &self.block.storage {
+            Storage::Vec(vec) if end <= vec.len() => self.end = end,
+            _ => _ = self.append_zeros(count),
+        }
+        self.start = self.end;
+    }
+
     /// The room after the view, for the kernel to fill. It stays in place when the chunk moves.
     #[inline]
     pub(crate) fn spare(&mut self) -> &mut [MaybeUninit<u8>] {

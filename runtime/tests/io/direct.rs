@@ -2,6 +2,7 @@ use crate::fs::read_write;
 use ringfence::fs::File;
 use ringfence_testkit::*;
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd};
 
 /// Runs `test` with an empty file that is open for direct I/O, and its block size.
 fn with_direct_file(
@@ -86,6 +87,17 @@ fn a_direct_read_of_any_range_is_exact_up_to_an_end_inside_a_block() {
         for at in [len, len + 1, 1 << 40] {
             assert!(file.read_at(pool, at as u64).await?.is_none());
         }
+        Ok(bytes)
+    });
+}
+
+/// The kernel must write those back first, which it refuses to do without a thread.
+#[test]
+fn a_direct_read_sees_what_is_only_in_the_page_cache() {
+    with_direct_file(async |file, _, pool| {
+        let bytes = patterned(64 * 1024);
+        std::fs::write(format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()), &bytes)?;
+        assert!(*file.read_exact_at(pool, bytes.len(), 0).await? == bytes);
         Ok(bytes)
     });
 }

@@ -6,6 +6,7 @@ use ringfence::time::{sleep, timeout};
 use ringfence::{Cancelled, scope};
 use ringfence_testkit::*;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::pin::pin;
@@ -382,12 +383,14 @@ fn vectored_writes_of_any_shape_land_in_order() {
 fn each_of_many_concurrent_appends_is_told_where_it_landed() {
     with_real_pools(async |pool| {
         let dir = scratch();
-        let open = async || read_write().open(dir.join("log")).await;
-        let files = &[open().await?, open().await?];
+        let first = read_write().open(dir.join("log")).await?;
+        // It shares its position with the first.
+        let duplicate = File::from_std(first.as_fd().try_clone_to_owned()?.into())?;
+        let files = &[first, duplicate, read_write().open(dir.join("log")).await?];
         let appending = scope("append").fail_fast(async |s| {
             for writer in 1..=200 {
                 s.spawn("writer", async move {
-                    let (file, record) = (&files[writer % 2], vec![writer as u8; writer]);
+                    let (file, record) = (&files[writer % 3], vec![writer as u8; writer]);
                     let at = file.append(record.clone()).await?;
                     assert_eq!(*file.read_exact_at(pool, writer, at).await?, record);
                     io::Result::Ok(())

@@ -2,6 +2,7 @@
 //! [can](super::Dispatcher::runs_file_call), and `fs` gives the rest to threads.
 
 mod open;
+mod position;
 mod status;
 
 pub(crate) use open::{Alignment, OpenFile};
@@ -28,6 +29,9 @@ pub(crate) enum FileCall {
         offset: u64,
         into: Chunk,
         len: usize,
+        /// The ring first makes a direct read with `RWF_NOWAIT`, which keeps it from a worker thread.
+        /// This is cleared if the kernel refuses that, and the read is made again.
+        avoids_worker: bool,
     },
     /// Writes some of `bytes`.
     Write {
@@ -133,6 +137,17 @@ pub(crate) enum Answer {
 }
 
 impl FileCall {
+    /// Takes account of an attempt that ended with `result`, and says whether another is needed.
+    pub(super) fn goes_on(&mut self, result: i32) -> bool {
+        match (self, -result) {
+            (FileCall::Read { avoids_worker, .. }, libc::EAGAIN | libc::EOPNOTSUPP) => {
+                std::mem::take(avoids_worker)
+            }
+            // Nothing signals that a file is ready, so repeating any other `EAGAIN` would be a spin.
+            (_, error) => error == libc::EINTR,
+        }
+    }
+
     pub(crate) fn name(&self) -> &'static str {
         match self {
             FileCall::Open { .. } => "open",

@@ -1,6 +1,6 @@
 //! An open file, and the calls on it that are known not to wait for a disk.
 
-use super::Status;
+use super::{Status, position};
 use crate::driver::page_size;
 use crate::memory::Chunk;
 use nix::errno::Errno;
@@ -10,8 +10,8 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// An open file. Calls share it, so it closes only after the last has ended (rule 3).
 #[derive(Debug)]
@@ -21,8 +21,7 @@ pub(crate) struct OpenFile {
     pub(crate) appends: bool,
     /// Set if it is open with `O_DIRECT`.
     pub(crate) direct: Option<Alignment>,
-    /// Held by an append, which learns from the file's position where it landed.
-    pub(crate) position: Mutex<()>,
+    position_lock: OnceLock<Arc<Mutex<()>>>,
     /// Cleared once its file system has refused `RWF_NOWAIT`.
     may_read_cached: AtomicBool,
 }
@@ -57,7 +56,7 @@ impl OpenFile {
             kind,
             appends: false,
             direct: None,
-            position: Mutex::new(()),
+            position_lock: OnceLock::new(),
             may_read_cached: AtomicBool::new(false),
         }
     }
@@ -106,6 +105,15 @@ impl OpenFile {
     #[inline]
     pub(crate) fn raw(&self) -> RawFd {
         self.real().map_or(-1, File::as_raw_fd)
+    }
+
+    /// What an append holds, since it learns from the file's position where it landed. It may block.
+    pub(crate) fn position_lock(&self) -> io::Result<&Mutex<()>> {
+        if let Some(lock) = self.position_lock.get() {
+            return Ok(lock);
+        }
+        let status = Status::remembered(self.real()?, false)?;
+        Ok(self.position_lock.get_or_init(|| position::lock_of(&status)))
     }
 
     /// Its status, if that can be had without waiting. A file system on a block device keeps the

@@ -68,10 +68,11 @@ fn prepare_file(call: &mut FileCall) -> squeue::Entry {
         FileCall::Open { path, flags, mode, .. } => {
             opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr()).flags(*flags).mode(*mode).build()
         }
-        FileCall::Read { file, offset, into, len } => {
+        FileCall::Read { file, offset, into, len, avoids_worker } => {
             let room = &mut into.spare()[..*len];
             opcode::Read::new(Fd(file.raw()), room.as_mut_ptr().cast(), clamp(room.len()))
                 .offset(*offset)
+                .rw_flags(if *avoids_worker { libc::RWF_NOWAIT } else { 0 })
                 .build()
         }
         FileCall::Write { file, offset, bytes: Payload::Many(parts) } => {

@@ -2,12 +2,12 @@
 //!
 //! A worker thread posts a call's completion first, and drops its hold on the file afterwards. A
 //! file that is closed in between stays open: it keeps its locks, and cannot be run (`ETXTBSY`).
-//! A linked entry starts only once that hold has been dropped, so each call is followed by a no-op.
+//! A linked entry starts only once that hold has been dropped, so each call that may go to a worker
+//! is followed by a no-op.
 
 use crate::driver::OpId;
 use crate::driver::file::FileCall;
 use io_uring::{opcode, squeue};
-use std::collections::HashMap;
 
 /// Marks in `user_data`, above every key of the table.
 const CALL: u64 = 1 << 31;
@@ -36,17 +36,19 @@ pub(super) fn is_linked(user_data: u64) -> bool {
     user_data & (CALL | FOLLOWER) != 0
 }
 
-/// The calls for which one of the two completions has come, with its result.
+/// For each key of the table, the result of the first of its call's two completions.
 #[derive(Default)]
-pub(super) struct HalfEnded(HashMap<OpId, i32>);
+pub(super) struct HalfEnded(Vec<Option<i32>>);
 
 impl HalfEnded {
     /// Takes in a completion. At the second of a pair, it returns the call and the call's result.
     /// They come in either order if submission stopped between the two.
     pub(super) fn complete(&mut self, user_data: u64, result: i32) -> Option<(OpId, i32)> {
         let id = OpId::from_bits(user_data & !(CALL | FOLLOWER));
-        let Some(first) = self.0.remove(&id) else {
-            self.0.insert(id, result);
+        let key = id.key as usize;
+        self.0.resize(self.0.len().max(key + 1), None);
+        let Some(first) = self.0[key].take() else {
+            self.0[key] = Some(result);
             return None;
         };
         Some((id, if user_data & CALL != 0 { result } else { first }))
