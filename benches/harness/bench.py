@@ -42,6 +42,15 @@ class Bench:
         load.read()
         return load
 
+    def cost_table(self, title: str, samples: Samples, base: str) -> None:
+        """Prints each entry's CPU for one operation, beside that of `base`."""
+        rows = [
+            [name, samples.median(name, "cpu_ns"), samples.ratio(name, base, "cpu_ns")]
+            + [samples.median(name, "per_second")]
+            for name in samples
+        ]
+        self.report.table([title, "CPU each, ns", f"× {base}", "Per second"], rows)
+
     @contextmanager
     def attempt(self, name: str) -> Iterator[ExitStack]:
         """Reports a failure of the entry `name`, and lets the run go on."""

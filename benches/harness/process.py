@@ -71,25 +71,27 @@ def free_address() -> str:
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
-def serve(stack: ExitStack, argv: Argv, address: str, cpu: int = SERVER_CPU) -> list[object]:
+def serve(
+    stack: ExitStack, argv: Argv, address: str, cpu: int = SERVER_CPU, protocol: str = "tcp"
+) -> list[object]:
     """Starts a server, waits until it listens, and returns the flags that point `load` at it."""
     server = Child(stack, argv, cpu)
     deadline = time.monotonic() + 5
-    while not listening(address):
+    while not listening(address, protocol):
         if server.process.poll() is not None or time.monotonic() > deadline:
             raise Failed(f"`{server.name}` did not start listening")
         time.sleep(0.002)
     return ["--connect", address, "--pid", server.process.pid]
 
 
-def listening(address: str) -> bool:
+def listening(address: str, protocol: str = "tcp") -> bool:
     """Looks without connecting, so that the server sees only the load."""
     port = f":{int(address.rpartition(':')[2]):04X}"
-    with open("/proc/net/tcp") as table:
+    with open(f"/proc/net/{protocol}") as table:
         next(table)
         for row in table:
             _, local, _, state, *_ = row.split()
-            if state != "0A":  # Listeners come first.
+            if protocol == "tcp" and state != "0A":  # Listeners come first.
                 return False
             if local.endswith(port):
                 return True

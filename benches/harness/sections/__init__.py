@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..bench import Bench
-from . import echo, growth, micro, overload, races, services
+from . import echo, files, growth, micro, overload, races, services, udp
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Section:
 
 PEERS = ("on-tokio", "on-monoio", "on-compio", "on-glommio")
 ECHO = ("load", "echo", "bare", *PEERS)
+FILES = ("files-ringfence", "files-plain")
 RUNTIMES = ("on-ringfence", *PEERS)
 
 SECTIONS = {
@@ -28,6 +29,9 @@ SECTIONS = {
     "observed": Section("Echo with histograms and stall detector", echo.observed, ("load", "echo")),
     "proxy": Section("TCP proxy beside HAProxy", services.proxy, ("load", "bare", "proxy")),
     "hello": Section("axum `/hello`", services.hello, ("load", "on-tokio", "gateway")),
+    "udp": Section("UDP echo", udp.run, ("load", "udp-ringfence", "udp-peers")),
+    "reads": Section("File reads, cached and not", files.reads, FILES),
+    "appends": Section("Durable appends", files.appends, FILES),
     "micro": Section("Spawn, yield, timeout and scope", micro.tasks, RUNTIMES),
     "stop": Section("Stopping parked reads", micro.stop, ("bare", *RUNTIMES)),
     "races": Section("What is lost when a timeout races with I/O", races.losses, RUNTIMES),

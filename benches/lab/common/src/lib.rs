@@ -2,12 +2,14 @@
 //!
 //! Every program prints its results as one JSON object a line, which `benches/run` reads.
 
+pub mod files;
 pub mod micro;
 pub mod overload;
 pub mod process;
 pub mod race;
 pub mod ring;
 pub mod server;
+pub mod udp;
 
 /// Prints one result.
 pub fn report(result: &impl serde::Serialize) -> anyhow::Result<()> {

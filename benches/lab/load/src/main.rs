@@ -5,6 +5,7 @@ mod closed_loop;
 mod exchange;
 mod idle;
 mod open_loop;
+mod udp;
 
 use std::net::SocketAddr;
 
@@ -19,6 +20,8 @@ enum Command {
     Idle(idle::Flags),
     /// Offer a fan-out service requests at a fixed rate, and be its backend.
     Overload(open_loop::Flags),
+    /// Keep two bursts of datagrams in flight, for one slice per line of standard input.
+    Udp(udp::Flags),
 }
 
 /// The server under test.
@@ -45,5 +48,6 @@ fn main() -> Result<()> {
         Command::Closed(flags) => closed_loop::run(&flags),
         Command::Idle(flags) => idle::run(&flags),
         Command::Overload(flags) => open_loop::run(&flags),
+        Command::Udp(flags) => udp::run(&flags),
     }
 }
