@@ -3,6 +3,8 @@
 use crate::target::{Target, ToSocketAddrs};
 use dns_lookup::{AddrInfoHints, LookupErrorKind, getaddrinfo};
 use ringfence::ThreadPool;
+use ringfence::io::simulated_addresses;
+use ringfence::task::check_cancelled;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +20,7 @@ const GRACE: Duration = Duration::from_millis(250);
 /// at least one. A numeric address needs no thread and no wait.
 ///
 /// A name is looked up with `getaddrinfo`, on one of 64 threads that the process shares, and nothing
-/// is cached.
+/// is cached. In the simulator, the names are those of its hosts.
 ///
 /// ```
 /// # ringfence::Runtime::new()?.block_on(async {
@@ -30,8 +32,7 @@ const GRACE: Duration = Duration::from_millis(250);
 ///
 /// # Errors
 /// `InvalidInput` for a malformed address, and `NotFound` if the name has no address. `WouldBlock`
-/// if a later try may succeed: no name server answered, or no thread could be started. A name is
-/// `Unsupported` in the simulator.
+/// if a later try may succeed: no name server answered, or no thread could be started.
 ///
 /// # Cancellation
 /// Fails at once. A lookup that has begun cannot be stopped, so it belongs to the core's root. At
@@ -56,18 +57,26 @@ impl Resolver {
             Target::Name(host, port) => (host.to_owned(), port),
         };
         let own = self.0.clone();
+        if let (None, Some(ips)) = (&own, simulated_addresses(&host)) {
+            check_cancelled()?;
+            return checked(&host, Ok(ips.into_iter().map(|ip| (ip, port).into()).collect()));
+        }
         let job = LOOKUPS.run_abandonable("name lookup", GRACE, move |_| {
             let found = match own {
                 Some(resolve) => resolve(&host, port),
                 None => ask_the_system(&host, port),
             };
-            match found {
-                Ok(addrs) if !addrs.is_empty() => Ok(addrs),
-                Ok(_) => Err(failed(&host, io::ErrorKind::NotFound, &"it has no address")),
-                Err(error) => Err(failed(&host, error.kind(), &error)),
-            }
+            checked(&host, found)
         });
         job.await?
+    }
+}
+
+fn checked(host: &str, found: io::Result<Vec<SocketAddr>>) -> io::Result<Vec<SocketAddr>> {
+    match found {
+        Ok(addrs) if !addrs.is_empty() => Ok(addrs),
+        Ok(_) => Err(failed(host, io::ErrorKind::NotFound, &"it has no address")),
+        Err(error) => Err(failed(host, error.kind(), &error)),
     }
 }
 

@@ -13,7 +13,7 @@ use std::{io, net};
 
 /// A UDP socket. All its calls take `&self`, so one task can receive while another sends.
 ///
-/// It holds no pool buffer while it waits, and does not exist in the simulator.
+/// It holds no pool buffer while it waits.
 ///
 /// ```
 /// use ringfence_net::UdpSocket;
@@ -293,13 +293,13 @@ impl UdpOptions {
         }
         let socket = DatagramSocket::new(&addr.into())?;
         socket.fd().map(|fd| self.apply(&SockRef::from(&fd), addr)).transpose()?;
+        self.reuse_port.then(|| socket.set_reuse_port(true)).transpose()?;
         socket.bind(&addr.into())?;
         Ok(UdpSocket { socket })
     }
 
     fn apply(&self, set: &SockRef<'_>, addr: SocketAddr) -> io::Result<()> {
         self.reuse_address.then(|| set.set_reuse_address(true)).transpose()?;
-        self.reuse_port.then(|| set.set_reuse_port(true)).transpose()?;
         self.broadcast.then(|| set.set_broadcast(true)).transpose()?;
         self.send_buffer_size.map(|bytes| set.set_send_buffer_size(bytes)).transpose()?;
         self.recv_buffer_size.map(|bytes| set.set_recv_buffer_size(bytes)).transpose()?;

@@ -5,7 +5,9 @@ pub(crate) use loom::sync::atomic::{AtomicU8, AtomicUsize};
 /// Low enough for a model to pass.
 pub(crate) const WAKE_LIMIT: usize = 2;
 
-/// A write ends one wait, now or later, as with both real backends.
+pub(crate) type Doorbell = std::sync::Arc<EventFd>;
+
+/// A ring ends one wait, now or later, as with both real backends.
 #[derive(Default)]
 pub(crate) struct EventFd {
     bell: loom::sync::Notify,
@@ -14,10 +16,9 @@ pub(crate) struct EventFd {
 }
 
 impl EventFd {
-    pub(crate) fn write(&self, count: u64) -> std::io::Result<()> {
-        self.writes.fetch_add(count, std::sync::atomic::Ordering::Relaxed);
+    pub(crate) fn ring(&self) {
+        self.writes.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         self.bell.notify();
-        Ok(())
     }
 
     pub(crate) fn wait(&self) {

@@ -34,7 +34,7 @@ fn check(senders: &'static [usize], notify: fn(usize, &inbox::Inbox, NodeId)) {
     model.preemption_bound.get_or_insert(2);
     model.check(move || {
         let doorbell = Arc::new(EventFd::default());
-        let inbox_receiver = InboxReceiver::open(Some(doorbell.clone())).unwrap();
+        let inbox_receiver = InboxReceiver::open(doorbell.clone()).unwrap();
         let tasks = senders.iter().sum();
         let work: Arc<[_]> = (0..tasks).map(|_| AtomicBool::new(false)).collect();
         let mut unassigned = 0..tasks;

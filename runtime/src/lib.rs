@@ -36,7 +36,7 @@
 //! |---|---|
 //! | `macros` | The attributes `#[ringfence::main]`, `#[ringfence::test]` and `#[ringfence::local]` |
 //! | `tokio` | `Builder::tokio`, which lets crates that need a tokio runtime run on a core |
-//! | `sim` | The module `sim`: a virtual clock and network, for deterministic tests |
+//! | `sim` | The module `sim`: hosts, disks, a network and a clock in memory, for deterministic tests |
 //! | `json` | Snapshots and timelines of [`observe`] as JSON |
 //! | `metrics` | Histograms, and metrics in Prometheus's format |
 //! | `tracing` | A `tracing` span for every scope and task |
@@ -92,6 +92,7 @@ mod executor;
 pub mod sim;
 
 pub use blocking::{StopFlag, ThreadPool, blocking};
+pub use context::simulation::is_simulated;
 pub use driver::choice::{Driver, DriverChoice};
 pub use error::{Cancelled, Failure, Fault, Panic, Reason, Report, ReportKind, ScopeError};
 pub use executor::{Builder, Cores, Runtime};

@@ -3,15 +3,15 @@
 //! A handler sets a bit for each signal, and one thread passes it on to the subscribers. No signal
 //! has to be blocked, so it does not matter which threads were started first.
 
-use crate::context::Core;
+use crate::context::simulation;
 use crate::error::{Cancelled, Panic};
 use crate::remote::{self, Receiver, Sender};
 use crate::time::sleep;
-use crate::util::{Process, affinity, lock};
+use crate::util::{Process, affinity, futex, lock};
+use std::io;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{io, ptr};
 
 /// The time between two attempts to start the thread in the child of a `fork`.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
@@ -73,6 +73,7 @@ struct Subscriber {
     queue: Sender<Signal>,
 }
 
+#[derive(Default)]
 struct Registry {
     /// Where the thread that passes signals on was started.
     relay: Option<Process>,
@@ -92,18 +93,20 @@ impl Signals {
     /// Subscribes to `signals`. It needs no runtime, and misses nothing that is sent once it returns.
     ///
     /// # Errors
-    /// If no thread can be started, and in the simulator.
+    /// If no thread can be started.
     pub fn new(signals: impl IntoIterator<Item = Signal>) -> io::Result<Signals> {
-        Core::require_real("signals")?;
         let wanted: Vec<_> = signals.into_iter().collect();
+        #[cfg(feature = "sim")]
+        if let Some(thread) = simulation::thread() {
+            let signals = thread.global::<SimulatedSignals>();
+            let mut registry = lock(&signals.0);
+            wanted.iter().for_each(|signal| registry.handled |= signal.bit());
+            return Ok(registry.subscribe(wanted));
+        }
         let mut registry = lock(&REGISTRY);
         registry.ensure_relay()?;
         wanted.iter().try_for_each(|&signal| registry.handle(signal))?;
-        let (sender, queue) = remote::channel(wanted.len().max(1));
-        let subscriber = Arc::new(Subscriber { wanted, unread: AtomicU32::new(0), queue: sender });
-        registry.subscribers.retain(|subscriber| !subscriber.queue.is_closed());
-        registry.subscribers.push(subscriber.clone());
-        Ok(Signals { queue, subscriber })
+        Ok(registry.subscribe(wanted))
     }
 
     /// Waits for the next signal. Repeats of one that has not been read merge into it, so after
@@ -112,7 +115,7 @@ impl Signals {
     /// # Cancellation
     /// The signal is kept for the next call.
     pub async fn recv(&self) -> Result<Signal, Cancelled> {
-        while lock(&REGISTRY).ensure_relay().is_err() {
+        while !simulation::is_simulated() && lock(&REGISTRY).ensure_relay().is_err() {
             sleep(RESTART_PAUSE).await?;
         }
         let signal = self.queue.recv().await?.expect("this keeps the sender");
@@ -122,6 +125,14 @@ impl Signals {
 }
 
 impl Registry {
+    fn subscribe(&mut self, wanted: Vec<Signal>) -> Signals {
+        let (sender, queue) = remote::channel(wanted.len().max(1));
+        let subscriber = Arc::new(Subscriber { wanted, unread: AtomicU32::new(0), queue: sender });
+        self.subscribers.retain(|subscriber| !subscriber.queue.is_closed());
+        self.subscribers.push(subscriber.clone());
+        Signals { queue, subscriber }
+    }
+
     /// Starts the thread, unless this process has it.
     fn ensure_relay(&mut self) -> io::Result<()> {
         if !self.relay.is_some_and(Process::is_current) {
@@ -135,7 +146,7 @@ impl Registry {
         if self.handled & signal.bit() == 0 {
             let handler = move || {
                 PENDING.fetch_or(signal.bit(), Ordering::AcqRel);
-                futex(libc::FUTEX_WAKE, 1);
+                futex::wake(&PENDING);
             };
             // SAFETY: the handler is an atomic and one system call, which are async-signal-safe. It
             // neither allocates nor panics, and the registry saves and restores `errno` around it.
@@ -149,25 +160,37 @@ impl Registry {
 /// Passes signals on to the subscribers, for ever.
 fn relay() {
     loop {
-        futex(libc::FUTEX_WAIT, 0);
+        futex::wait(&PENDING, 0);
         let pending = PENDING.swap(0, Ordering::AcqRel);
         // A copy, since sending wakes, and a waker is user code.
         let subscribers = lock(&REGISTRY).subscribers.clone();
-        for Subscriber { wanted, unread, queue } in subscribers.iter().map(Arc::as_ref) {
-            for &signal in wanted.iter().filter(|signal| pending & signal.bit() != 0) {
-                if unread.fetch_or(signal.bit(), Ordering::AcqRel) & signal.bit() == 0 {
-                    // One waker's panic must not end the signals of the whole process.
-                    Panic::contain(|| _ = queue.try_send(signal));
-                }
+        subscribers.iter().for_each(|subscriber| subscriber.offer(pending));
+    }
+}
+
+impl Subscriber {
+    /// Queues those of the signals with the bits `pending` that it wants.
+    fn offer(&self, pending: u32) {
+        for &signal in self.wanted.iter().filter(|signal| pending & signal.bit() != 0) {
+            if self.unread.fetch_or(signal.bit(), Ordering::AcqRel) & signal.bit() == 0 {
+                // One waker's panic must not end the signals of the whole process.
+                Panic::contain(|| _ = self.queue.try_send(signal));
             }
         }
     }
 }
 
-/// Sleeps while [`PENDING`] is `value`, or wakes that many sleepers.
-fn futex(operation: libc::c_int, value: u32) {
-    let (operation, for_ever) =
-        (operation | libc::FUTEX_PRIVATE_FLAG, ptr::null::<libc::timespec>());
-    // SAFETY: the word is a static `u32`, and the timeout may be null.
-    unsafe { libc::syscall(libc::SYS_futex, PENDING.as_ptr(), operation, value, for_ever) };
+/// The subscriptions of a simulated host's program.
+#[cfg(feature = "sim")]
+#[derive(Default)]
+pub(crate) struct SimulatedSignals(Mutex<Registry>);
+
+#[cfg(feature = "sim")]
+impl SimulatedSignals {
+    /// Returns false if the program has never subscribed to `signal`.
+    pub(crate) fn deliver(&self, signal: Signal) -> bool {
+        let subscribers = lock(&self.0).subscribers.clone();
+        subscribers.iter().for_each(|subscriber| subscriber.offer(signal.bit()));
+        lock(&self.0).handled & signal.bit() != 0
+    }
 }

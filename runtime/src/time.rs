@@ -12,14 +12,31 @@ use std::future::poll_fn;
 use std::panic::Location;
 use std::rc::Rc;
 use std::task::{Poll, Waker, ready};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io, ptr};
 
-/// The time on the runtime's clock, which the simulator makes virtual. Outside a runtime it is
-/// `Instant::now()`.
+/// `Instant::now()`, or in the simulator the time on the host's virtual clock.
 #[must_use]
 pub fn now() -> Instant {
-    Core::try_current().map_or_else(Instant::now, |core| core.clock.instant(core.clock.now()))
+    #[cfg(feature = "sim")]
+    if let Some(thread) = crate::context::simulation::thread() {
+        return thread.instant();
+    }
+    Instant::now()
+}
+
+/// `SystemTime::now()`, or in the simulator the date on the host's clock, which starts in 2030.
+///
+/// ```
+/// assert!(ringfence::time::system_now() > std::time::UNIX_EPOCH);
+/// ```
+#[must_use]
+pub fn system_now() -> SystemTime {
+    #[cfg(feature = "sim")]
+    if let Some(thread) = crate::context::simulation::thread() {
+        return thread.date();
+    }
+    SystemTime::now()
 }
 
 /// The earliest deadline of the scopes and timeouts around the caller, to pass downstream.

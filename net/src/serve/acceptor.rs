@@ -199,8 +199,7 @@ impl<L: fmt::Debug> fmt::Debug for Acceptor<L> {
 }
 
 /// Runs `handler` for each connection of one listener, at most `limit` at a time, until it is
-/// cancelled. It is the plain form of [`Server`](crate::Server): one core and no graceful stop, and
-/// it works in the simulator.
+/// cancelled. It is the plain form of [`Server`](crate::Server): one core and no graceful stop.
 ///
 /// A handler's error or panic is logged, and costs only its connection. When descriptors run out,
 /// it tries again every 20 ms.

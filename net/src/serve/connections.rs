@@ -2,13 +2,12 @@
 
 use super::acceptor::Connection;
 use super::balance::{Arrival, Balancer, Place, Session};
-use super::listener::{Listener, NO_ADDR, duplicate};
+use super::listener::{Listener, NO_ADDR};
 use pin_project_lite::pin_project;
 use ringfence::remote::Receiver;
 use ringfence::sync::Event;
 use ringfence::time::{now, sleep};
 use ringfence::{Cancelled, Failure, Fault, Scope, ScopeError};
-use socket2::SockRef;
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -65,10 +64,21 @@ pub(super) async fn close<L: Listener>(
     is_shared: bool,
     waiting: &mut Waiting<L::Stream>,
 ) -> io::Result<()> {
+    // One that has no peer any more was reset.
+    let adopt = |fd: OwnedFd| {
+        let stream = L::stream_from_fd(fd).ok()?;
+        let peer = stream.as_ref().peer_addr().ok()?.as_ip().unwrap_or(NO_ADDR);
+        Some((stream, peer))
+    };
+    if listener.as_ref().fd().is_none() {
+        // A simulated listener gives up its backlog with the rest.
+        waiting.extend(listener.into_fds().await?.1.into_iter().filter_map(adopt));
+        return Ok(());
+    }
     let (listener, accepted) = if is_shared {
         // `into_fds` would make it blocking for the other cores too. It holds no connection, because
         // every accept was awaited to its end.
-        (duplicate(&{ listener })?, Vec::new())
+        ({ listener }.as_ref().try_clone_fd()?, Vec::new())
     } else {
         listener.into_fds().await?
     };
@@ -78,11 +88,6 @@ pub(super) async fn close<L: Listener>(
     let is_empty = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
     let attempts = iter::repeat_with(|| listener.accept()).take(LAST_CALL);
     let backlog = attempts.take_while(|attempt| !attempt.as_ref().is_err_and(is_empty)).flatten();
-    // One that has no peer any more was reset.
-    let adopt = |fd: OwnedFd| {
-        let peer = SockRef::from(&fd).peer_addr().ok()?.as_socket().unwrap_or(NO_ADDR);
-        Some((L::stream_from_fd(fd).ok()?, peer))
-    };
     let backlog = backlog.map(|(stream, _)| stream.into());
     waiting.extend(accepted.into_iter().chain(backlog).filter_map(adopt));
     Ok(())

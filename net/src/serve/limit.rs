@@ -27,6 +27,10 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 /// How many connections the process has descriptors for, if each needs `descriptors_each`.
 pub(super) fn capacity(descriptors_each: usize) -> usize {
+    // The simulator has no such limit, and the real one would make its runs differ.
+    if ringfence::is_simulated() {
+        return (1 << 20) / descriptors_each.clamp(1, 1 << 20);
+    }
     let allowed = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
     let open = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
     let free = usize::try_from(allowed).unwrap_or(usize::MAX).saturating_sub(open);

@@ -80,14 +80,8 @@ impl Source {
     /// A listener for the calling core.
     pub(super) fn listener<L: Listener>(&self) -> io::Result<L> {
         L::from_fd(match self {
-            Source::Port(port) => duplicate(&port.listener()?)?,
+            Source::Port(port) => port.listener()?.as_ref().try_clone_fd()?,
             Source::OneListener(fd) => fd.try_clone()?,
         })
     }
-}
-
-pub(super) fn duplicate(listener: &impl AsRef<Socket>) -> io::Result<OwnedFd> {
-    let message = "the simulator has one core: use `accept_loop`";
-    let fd = listener.as_ref().fd();
-    fd.ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, message))?.try_clone_to_owned()
 }

@@ -1,18 +1,18 @@
 //! Serving on every core until told to stop.
 
 use super::acceptor::Shared;
-use super::listener::{NO_ADDR, Source, duplicate};
+use super::listener::{NO_ADDR, Source};
 use super::{Acceptor, Connection, Listener, StopHandle, Stopped, limit};
 use crate::{SharedPort, TcpListener};
+use ringfence::remote::watch;
 use ringfence::signal::{Signal, Signals};
-use ringfence::{
-    CancelHandle, Cores, Driver, Fault, Runtime, Scope, ScopeError, Spawner, core_count, scope,
-};
+use ringfence::{Cores, Fault, Scope, ScopeError, Spawner, core_count, scope};
 use std::marker::PhantomData;
 use std::net::SocketAddr;
-use std::sync::{Arc, Barrier, Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
-use std::{fmt, io, panic, thread};
+use std::{fmt, io};
 
 /// A TCP or Unix socket server on every core, which stops gracefully.
 ///
@@ -81,10 +81,10 @@ impl<L: Listener> Server<L> {
     /// A stop closes only this process's hold on it.
     ///
     /// # Errors
-    /// If it is simulated, or no descriptor is free.
+    /// If no descriptor is free.
     pub fn from_listener(listener: L) -> io::Result<Self> {
         let addr = listener.as_ref().local_addr()?.as_ip().unwrap_or(NO_ADDR);
-        Ok(Server::with_source(addr, Source::OneListener(duplicate(&listener)?)))
+        Ok(Server::with_source(addr, Source::OneListener(listener.as_ref().try_clone_fd()?)))
     }
 
     fn with_source(addr: SocketAddr, source: Source) -> Self {
@@ -198,30 +198,32 @@ impl<L: Listener> Server<L> {
         let source = Mutex::new(Some(source));
         let max_connections = max_connections.unwrap_or_else(|| Server::capacity(2).min(10_000));
         let shared = Arc::new(Shared::new(max_connections, stop.clone())?);
-        let all_listen = OnceLock::new();
+        let (listening, all_listen) = (AtomicUsize::new(0), watch::channel(false).0);
         let reports = stop.clone();
         let cores = cores.inspect_reports(move |report| reports.note_report(report));
-        let run = || {
-            cores.run(async |_| {
-                // No core accepts before all listen, or it could use up the descriptors first.
-                let source = || source.lock().unwrap_or_else(PoisonError::into_inner);
-                let listener = source().as_ref().expect("it stays until all listen").listener();
-                all_listen.get_or_init(|| Barrier::new(core_count().unwrap_or(1))).wait();
-                // Or it would go on listening after the cores have closed theirs.
-                source().take();
-                let listener = listener?;
-                let service = scope("server").cancel_on(stop.serving()).fail_fast(async |s| {
-                    on_core_start.iter().try_for_each(|start| start(&s.spawner()))?;
-                    let acceptor = Acceptor::new(listener, is_shared, shared.clone(), grace);
-                    // Boxed, or a handler's future could nest too deeply for the compiler.
-                    Box::pin(each_core(acceptor, s)).await
-                });
-                let ended = service.await;
-                stop.note_joined();
-                ended.or_else(unless_forced)
-            })
-        };
-        run_watched(run, stop.watch(signals.as_ref(), grace))?.map_err(ScopeError::into_cause)?;
+        let watcher = async { _ = stop.watch(signals.as_ref(), grace).await };
+        let served = cores.run_watched(watcher, async |_| {
+            // No core accepts before all listen, or it could use up the descriptors first.
+            let source = || source.lock().unwrap_or_else(PoisonError::into_inner);
+            let listener = source().as_ref().expect("it stays until all listen").listener();
+            if Some(listening.fetch_add(1, Ordering::AcqRel) + 1) == core_count() {
+                all_listen.send(true);
+            }
+            all_listen.subscribe().wait_for(|&all| all).await?;
+            // Or it would go on listening after the cores have closed theirs.
+            source().take();
+            let listener = listener?;
+            let service = scope("server").cancel_on(stop.serving()).fail_fast(async |s| {
+                on_core_start.iter().try_for_each(|start| start(&s.spawner()))?;
+                let acceptor = Acceptor::new(listener, is_shared, shared.clone(), grace);
+                // Boxed, or a handler's future could nest too deeply for the compiler.
+                Box::pin(each_core(acceptor, s)).await
+            });
+            let ended = service.await;
+            stop.note_joined();
+            ended.or_else(unless_forced)
+        });
+        served.map_err(ScopeError::into_cause)?;
         Ok(stop.conclude())
     }
 }
@@ -242,30 +244,4 @@ fn unless_forced(error: ScopeError<io::Error>) -> io::Result<()> {
         return Ok(());
     }
     Err(error.into())
-}
-
-/// Calls `run` on a new thread, and polls `watch` on this one until that returns.
-fn run_watched<T: Send>(run: impl FnOnce() -> T + Send, watch: impl Future) -> io::Result<T> {
-    struct CancelOnDrop<'a>(&'a CancelHandle);
-    impl Drop for CancelOnDrop<'_> {
-        fn drop(&mut self) {
-            self.0.cancel();
-        }
-    }
-
-    // It does no I/O, so it is not worth a ring.
-    let runtime = Runtime::builder().driver(Driver::Epoll).buffers(1).build()?;
-    let ended = &CancelHandle::new();
-    thread::scope(|threads| {
-        runtime.block_on(async {
-            let running = thread::Builder::new().name("ringfence-server".to_owned());
-            let running = running.spawn_scoped(threads, move || {
-                let _ended = CancelOnDrop(ended);
-                run()
-            })?;
-            let watching = scope("server").cancel_on(ended);
-            let _ = watching.fail_fast(async |_| io::Result::Ok(watch.await)).await;
-            Ok(running.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
-        })
-    })
 }

@@ -4,7 +4,6 @@ use super::{TcpOptions, TcpStream, ip};
 use crate::stream::listener_calls;
 use crate::target::ToSocketAddrs;
 use ringfence::io::Socket;
-use socket2::SockRef;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, PoisonError};
@@ -76,8 +75,7 @@ impl TcpListener {
 /// A port on which every core has a listener of its own, and the kernel spreads the connections.
 ///
 /// Binding it fails with `AddrInUse` if another server has the port, though it uses `SO_REUSEPORT`.
-/// (A program of the same user that sets that option itself can still join.) It is `Send + Sync`,
-/// and does not exist in the simulator.
+/// (A program of the same user that sets that option itself can still join.) It is `Send + Sync`.
 ///
 /// ```
 /// # ringfence::Runtime::new()?.block_on(async {
@@ -106,18 +104,11 @@ impl SharedPort {
         // The port is claimed alone and only then opened to others, so that of two servers which
         // start together exactly one gets it.
         let first = options.listen(addr, false)?;
-        let unsupported = || {
-            io::Error::new(
-                io::ErrorKind::Unsupported,
-                "the simulator has one core: use `TcpListener`",
-            )
-        };
-        let fd = first.socket.fd().ok_or_else(unsupported)?;
-        SockRef::from(&fd).set_reuse_port(true)?;
+        first.socket.set_reuse_port(true)?;
         Ok(SharedPort {
             options,
             addr: first.local_addr()?,
-            first: Mutex::new(Some(fd.try_clone_to_owned()?)),
+            first: Mutex::new(Some(first.socket.try_clone_fd()?)),
         })
     }
 

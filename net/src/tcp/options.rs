@@ -13,7 +13,8 @@ use std::time::Duration;
 
 /// Makes listeners and streams with options. Accepted streams inherit those of their listener.
 ///
-/// What is not set keeps the kernel's default. The simulator ignores all but the addresses.
+/// What is not set keeps the kernel's default. The simulator ignores all but the addresses and the
+/// backlog.
 ///
 /// ```
 /// use ringfence_net::TcpOptions;
@@ -143,8 +144,8 @@ impl TcpOptions {
         if let Some(fd) = socket.fd() {
             // Lets a restarted server bind while its old connections are in TIME_WAIT.
             SockRef::from(&fd).set_reuse_address(true)?;
-            SockRef::from(&fd).set_reuse_port(join_port)?;
         }
+        socket.set_reuse_port(join_port)?;
         socket.bind(&addr.into())?;
         socket.listen(self.backlog.unwrap_or(u32::MAX))?;
         Ok(TcpListener { socket })

@@ -1,6 +1,8 @@
 //! Running code that blocks, on threads that are not cores.
 
 mod pool;
+#[cfg(feature = "sim")]
+mod simulated;
 
 pub use pool::ThreadPool;
 
@@ -31,7 +33,7 @@ use std::time::Duration;
 /// ```
 ///
 /// # Errors
-/// If it is cancelled, and in the simulator. `WouldBlock` if the system allows no more threads.
+/// If it is cancelled. `WouldBlock` if the system allows no more threads.
 ///
 /// # Cancellation
 /// A job that is still queued never starts. One that runs cannot be stopped: its [`StopFlag`] is
@@ -59,6 +61,8 @@ impl StopFlag {
     /// Fails once the job's scope is cancelled or its future is dropped. The job then counts as cut
     /// short, whatever it returns.
     pub fn check(&self) -> Result<(), Cancelled> {
+        #[cfg(feature = "sim")]
+        crate::driver::sim::Thread::current().inspect(|thread| thread.work());
         let Some(&why) = self.why.get() else { return Ok(()) };
         self.seen.store(true, Ordering::Relaxed);
         Err(why)
@@ -69,12 +73,17 @@ impl StopFlag {
 struct Control {
     flag: StopFlag,
     pool: &'static ThreadPool,
+    /// What takes the pool's place on a simulated host.
+    #[cfg(feature = "sim")]
+    simulated: Option<Arc<simulated::Pool>>,
     ticket: u64,
 }
 
 impl Stop for Control {
     fn stop(&self, why: Cancelled) {
         self.flag.why.get_or_init(|| why);
+        #[cfg(feature = "sim")]
+        self.simulated.iter().for_each(|pool| pool.withdraw(self.ticket));
         self.pool.withdraw(self.ticket);
     }
 }
@@ -152,12 +161,25 @@ impl ThreadPool {
         grace: Duration,
         code: impl FnOnce(&StopFlag) -> T + Send + 'static,
     ) -> io::Result<(Job<T>, Arc<Control>)> {
-        Core::require_real("threads")?;
+        #[cfg(feature = "sim")]
+        let thread = core.clock.thread().cloned();
         let flag = StopFlag { why: OnceLock::new(), seen: AtomicBool::new(false) };
-        let control = Arc::new(Control { flag, pool: self, ticket: self.ticket() });
+        let control = Arc::new(Control {
+            flag,
+            pool: self,
+            #[cfg(feature = "sim")]
+            simulated: thread.as_ref().map(|thread| simulated::Pool::of(self, thread)),
+            ticket: self.ticket(),
+        });
         let (job, promise) = Job::start(core, parent, name, grace, control.clone());
         let work = Work { code, control: control.clone(), promise };
-        self.submit(control.ticket, Box::new(move || work.run()))?;
+        let work = Box::new(move || work.run());
+        #[cfg(feature = "sim")]
+        if let Some((pool, thread)) = control.simulated.as_ref().zip(thread) {
+            pool.submit(&thread, control.ticket, work);
+            return Ok((job, control));
+        }
+        self.submit(control.ticket, work)?;
         Ok((job, control))
     }
 }

@@ -11,7 +11,7 @@ use std::{fmt, io, mem};
 /// How long a thread waits for more work before it exits.
 const LINGER: Duration = Duration::from_secs(10);
 
-type Work = Box<dyn FnOnce() + Send>;
+pub(super) type Work = Box<dyn FnOnce() + Send>;
 
 /// A bounded set of threads for [`blocking`](crate::blocking) jobs, kept in a `static`. Jobs of one
 /// pool cannot starve those of another.
@@ -19,8 +19,8 @@ type Work = Box<dyn FnOnce() + Send>;
 /// Threads start on demand, and exit after 10 seconds without work. They may run on every CPU of
 /// the process, though a pinned core started them. Jobs past the limit queue in order of arrival.
 pub struct ThreadPool {
-    name: &'static str,
-    limit: usize,
+    pub(super) name: &'static str,
+    pub(super) limit: usize,
     tickets: AtomicU64,
     state: Mutex<State>,
     has_work: Condvar,

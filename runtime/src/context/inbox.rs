@@ -8,10 +8,10 @@ use std::sync::{Arc, RwLock};
 
 // `runtime/loom` compiles this file against a model.
 #[cfg(ringfence_loom)]
-use crate::model::{AtomicU8, AtomicUsize, EventFd, WAKE_LIMIT, mpsc};
+use crate::model::{AtomicU8, AtomicUsize, Doorbell, WAKE_LIMIT, mpsc};
 #[cfg(not(ringfence_loom))]
 use {
-    nix::sys::eventfd::EventFd,
+    crate::driver::Doorbell,
     std::sync::atomic::{AtomicU8, AtomicUsize},
     std::sync::mpsc,
 };
@@ -42,7 +42,7 @@ pub(crate) struct Inbox {
     /// Wakes sent or dropped since the core last looked.
     wakes: AtomicUsize,
     state: AtomicU8,
-    doorbell: Option<Arc<EventFd>>,
+    doorbell: Doorbell,
 }
 
 impl Inbox {
@@ -62,11 +62,8 @@ impl Inbox {
     }
 
     fn announce(&self) {
-        if self.state.swap(HAS_MAIL, Ordering::AcqRel) == ASLEEP
-            && let Some(doorbell) = &self.doorbell
-        {
-            // It fails only once the counter has overflowed, after 2^64 rings.
-            let _ = doorbell.write(1);
+        if self.state.swap(HAS_MAIL, Ordering::AcqRel) == ASLEEP {
+            self.doorbell.ring();
         }
     }
 }
@@ -90,7 +87,7 @@ pub(crate) struct InboxReceiver {
 }
 
 impl InboxReceiver {
-    pub(crate) fn open(doorbell: Option<Arc<EventFd>>) -> io::Result<InboxReceiver> {
+    pub(crate) fn open(doorbell: Doorbell) -> io::Result<InboxReceiver> {
         let (sender, queue) = mpsc::channel();
         let inbox = Arc::new(Inbox {
             queue: sender,

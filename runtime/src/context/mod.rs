@@ -10,6 +10,7 @@ pub(crate) mod op;
 pub(crate) mod pace;
 mod poll_tracker;
 pub(crate) mod shares;
+pub(crate) mod simulation;
 pub(crate) mod span;
 mod wait;
 mod waker;
@@ -161,16 +162,14 @@ impl Core {
         self.random.borrow_mut().u64(..)
     }
 
-    /// Fails with `Unsupported` if the thread's core is simulated. `what` names the real thing that
-    /// the caller needs, such as "threads".
+    /// Fails with `Unsupported` if the thread is simulated. `what` names the real thing that
+    /// the caller needs, such as "processes".
     pub(crate) fn require_real(what: &str) -> io::Result<()> {
-        match Core::try_current() {
-            Some(core) if core.clock.is_simulated() => Err(io::Error::new(
-                io::ErrorKind::Unsupported,
-                format!("the simulator has no {what}: test this on a real driver"),
-            )),
-            _ => Ok(()),
+        if simulation::is_simulated() {
+            let message = format!("the simulator has no {what}: test this on a real driver");
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
         }
+        Ok(())
     }
 
     /// Gives up the core's descriptors, which its futures must not keep open.

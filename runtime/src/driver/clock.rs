@@ -1,11 +1,14 @@
 //! A core's time.
 
 use nix::time::ClockId;
-use std::cell::Cell;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::rc::Rc;
 use std::time::{Duration, Instant};
+#[cfg(feature = "sim")]
+use {
+    super::sim::{Thread, VirtualTime},
+    std::rc::Rc,
+};
 
 /// Nanoseconds since the core's clock started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +17,8 @@ pub(crate) struct Tick(u64);
 impl Tick {
     /// Where all that is more than 584 years away ends up.
     pub(crate) const NEVER: Tick = Tick(u64::MAX);
+    #[cfg(feature = "sim")]
+    pub(crate) const LAST: Tick = Tick(u64::MAX - 1);
 
     #[inline]
     pub(crate) fn to_bits(self) -> u64 {
@@ -60,52 +65,51 @@ impl fmt::Debug for Nanos {
 #[derive(Clone)]
 pub(crate) struct Clock {
     epoch: Instant,
-    /// Set when a backend moves time itself.
+    #[cfg(feature = "sim")]
     simulated: Option<Rc<VirtualTime>>,
 }
 
 impl Clock {
-    pub(super) fn new(simulated: Option<Rc<VirtualTime>>) -> Clock {
-        Clock { epoch: Instant::now(), simulated }
-    }
-
-    pub(crate) fn is_simulated(&self) -> bool {
-        self.simulated.is_some()
+    pub(super) fn real() -> Clock {
+        Clock {
+            epoch: Instant::now(),
+            #[cfg(feature = "sim")]
+            simulated: None,
+        }
     }
 
     /// Where the core's randomness starts.
     pub(crate) fn seed(&self) -> u64 {
-        self.simulated.as_ref().map_or_else(|| RandomState::new().hash_one(()), |time| time.seed)
+        #[cfg(feature = "sim")]
+        if let Some(time) = &self.simulated {
+            return time.seed;
+        }
+        RandomState::new().hash_one(())
     }
 
     /// Says that a task computes without waiting, which takes time in the simulator too.
+    #[inline]
     pub(crate) fn work(&self) {
+        #[cfg(feature = "sim")]
         self.simulated.iter().for_each(|time| time.work());
-    }
-
-    /// Says that a task computes for so long, in the simulator.
-    #[cfg(feature = "sim")]
-    pub(crate) fn compute(&self, duration: Duration) {
-        if let Some(time) = self.simulated.as_ref().filter(|_| !duration.is_zero()) {
-            time.jump_to(time.now().after(duration));
-            time.computed.update(|total| total.saturating_add(duration));
-        }
     }
 
     /// The processor time that the core's thread has used.
     pub(crate) fn cpu_time(&self) -> Duration {
-        match &self.simulated {
-            Some(time) => time.computed.get(),
-            None => ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("Linux has that clock").into(),
+        #[cfg(feature = "sim")]
+        if let Some(time) = &self.simulated {
+            return time.computed.get();
         }
+        ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("Linux has that clock").into()
     }
 
     #[inline]
     pub(crate) fn now(&self) -> Tick {
-        match &self.simulated {
-            None => self.tick(Instant::now()),
-            Some(time) => time.now(),
+        #[cfg(feature = "sim")]
+        if let Some(time) = &self.simulated {
+            return time.now();
         }
+        self.tick(Instant::now())
     }
 
     #[inline]
@@ -118,40 +122,22 @@ impl Clock {
     }
 }
 
-/// The simulator's time. It jumps when all tasks wait, and creeps when they never do.
-pub(super) struct VirtualTime {
-    now: Cell<Tick>,
-    /// Steps of work since the last jump.
-    steps: Cell<u32>,
-    computed: Cell<Duration>,
-    seed: u64,
-}
-
-#[cfg_attr(not(feature = "sim"), expect(dead_code))]
-impl VirtualTime {
-    /// Short work is free, so that a test can assert exact times. Endless work is not, so that
-    /// deadlines fire and requests complete beside it.
-    const FREE_STEPS: u32 = 256;
-    const STEP: Duration = Duration::from_micros(10);
-
-    pub(super) fn new(seed: u64) -> VirtualTime {
-        VirtualTime { now: Cell::default(), steps: Cell::new(0), computed: Cell::default(), seed }
+#[cfg(feature = "sim")]
+impl Clock {
+    pub(super) fn simulated(epoch: Instant, time: Rc<VirtualTime>) -> Clock {
+        Clock { epoch, simulated: Some(time) }
     }
 
-    #[inline]
-    pub(super) fn now(&self) -> Tick {
-        self.now.get()
+    /// The core's thread, if it is simulated.
+    pub(crate) fn thread(&self) -> Option<&Thread> {
+        self.simulated.as_ref().map(|time| &time.thread)
     }
 
-    pub(super) fn jump_to(&self, later: Tick) {
-        self.now.set(later);
-        self.steps.set(0);
-    }
-
-    pub(super) fn work(&self) {
-        match self.steps.get() {
-            VirtualTime::FREE_STEPS => self.now.set(self.now().after(VirtualTime::STEP)),
-            steps => self.steps.set(steps + 1),
+    /// Says that a task computes for so long, in the simulator.
+    pub(crate) fn compute(&self, duration: Duration) {
+        if let Some(time) = self.simulated.as_ref().filter(|_| !duration.is_zero()) {
+            time.thread.spend(duration);
+            time.computed.update(|total| total.saturating_add(duration));
         }
     }
 }

@@ -6,11 +6,18 @@ use std::io::{self, IoSlice};
 
 impl SharedFd {
     /// Sends what the kernel takes of `parts` now. Gives a count or a negated error number, or `None`
-    /// if it takes nothing, or the socket is simulated.
+    /// if it takes nothing.
     pub(crate) fn send_at_once(&self, parts: &[IoSlice<'_>]) -> Option<i32> {
         let parts = &parts[..parts.len().min(libc::UIO_MAXIOV as usize)];
         let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
-        match SockRef::from(&self.fd().ok()?).send_vectored_with_flags(parts, flags) {
+        let send = || {
+            #[cfg(feature = "sim")]
+            if let Some(socket) = self.as_simulated() {
+                return socket.send(parts);
+            }
+            SockRef::from(&self.fd()?).send_vectored_with_flags(parts, flags)
+        };
+        match send() {
             Ok(0) => None,
             Ok(count) => {
                 self.sent.update(|sent| sent + count as u64);

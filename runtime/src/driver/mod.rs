@@ -21,6 +21,7 @@ pub(crate) mod choice;
 mod clock;
 pub(crate) mod datagram;
 mod direct;
+mod doorbell;
 mod epoll;
 pub(crate) mod file;
 #[cfg(feature = "tokio")]
@@ -31,17 +32,16 @@ mod registry;
 mod request;
 mod shared_fd;
 #[cfg(feature = "sim")]
-mod sim;
+pub(crate) mod sim;
 mod table;
 mod uring;
 
 pub(crate) use clock::{Clock, Nanos, Tick};
+pub(crate) use doorbell::Doorbell;
 pub(crate) use op_id::OpId;
 pub(crate) use outgoing::{Outgoing, Payload, Unsent};
 pub(crate) use request::{Peer, Request};
 pub(crate) use shared_fd::SharedFd;
-#[cfg(feature = "sim")]
-pub(crate) use sim::Conditions;
 pub(crate) use table::Sink;
 
 use crate::memory::{Arena, Chunk};
@@ -179,8 +179,7 @@ pub(crate) struct Dispatcher {
     /// Blocks for direct I/O, with room to spare for an aligned start.
     padded_arena: Rc<Arena>,
     clock: Clock,
-    /// Writing to it ends a wait. A backend that never blocks has none.
-    doorbell: Option<Arc<EventFd>>,
+    doorbell: Doorbell,
     unstarted: VecDeque<OpId>,
     /// Newest first, which is the order in which the kernel finds them quickly.
     uncancelled: BinaryHeap<(OpId, Duration)>,
@@ -197,7 +196,7 @@ impl Dispatcher {
         let (backend, choice) = open(config, &arena, &doorbell)?;
         Ok(Dispatcher {
             choice,
-            ..Dispatcher::with_backend(backend, arena, Clock::new(None), Some(doorbell))
+            ..Dispatcher::with_backend(backend, arena, Clock::real(), Doorbell::Real(doorbell))
         })
     }
 
@@ -205,7 +204,7 @@ impl Dispatcher {
         backend: Box<dyn Backend>,
         arena: Rc<Arena>,
         clock: Clock,
-        doorbell: Option<Arc<EventFd>>,
+        doorbell: Doorbell,
     ) -> Dispatcher {
         Dispatcher {
             backend,
@@ -239,8 +238,8 @@ impl Dispatcher {
         &self.clock
     }
 
-    pub(crate) fn doorbell(&self) -> Option<&Arc<EventFd>> {
-        self.doorbell.as_ref()
+    pub(crate) fn doorbell(&self) -> &Doorbell {
+        &self.doorbell
     }
 
     /// Fails in the child of a `fork`, where the backend's kernel objects are still the parent's.

@@ -89,6 +89,10 @@ impl SharedFd {
     }
 
     pub(crate) fn socket(domain: Domain, kind: Type) -> io::Result<SharedFd> {
+        #[cfg(feature = "sim")]
+        if let Some(thread) = super::sim::Thread::current() {
+            return thread.socket(domain, kind);
+        }
         Ok(SharedFd::new(socket2::Socket::new(domain, kind.nonblocking(), None)?.into()))
     }
 
@@ -111,7 +115,21 @@ impl SharedFd {
         }
     }
 
+    /// Another descriptor for the same thing. For a simulated socket that is a stand-in.
+    pub(crate) fn duplicate(&self) -> io::Result<OwnedFd> {
+        match &self.descriptor {
+            Descriptor::Real(fd) => fd.get()?.try_clone_to_owned(),
+            #[cfg(feature = "sim")]
+            Descriptor::Simulated(socket) => socket.stand_in(),
+        }
+    }
+
+    /// A simulated socket gives a stand-in.
     pub(crate) fn into_fd(self) -> io::Result<OwnedFd> {
+        #[cfg(feature = "sim")]
+        if let Some(socket) = self.as_simulated() {
+            return socket.stand_in();
+        }
         self.fd()?;
         // SAFETY: nothing else has the handle.
         Ok(unsafe { self.release() }.expect("it has a descriptor"))
@@ -138,6 +156,10 @@ impl SharedFd {
 
     pub(crate) fn bind(&self, address: &SockAddr) -> io::Result<()> {
         on_socket!(self.bind(address))
+    }
+
+    pub(crate) fn set_reuse_port(&self, shares: bool) -> io::Result<()> {
+        on_socket!(self.set_reuse_port(shares))
     }
 
     pub(crate) fn listen(&self, backlog: i32) -> io::Result<()> {

@@ -14,6 +14,8 @@ pub use failure::{Failure, Fault};
 pub(crate) use inspect::{describe, is_only};
 pub use panic::Panic;
 pub(crate) use report::Hook;
+#[cfg(feature = "sim")]
+pub(crate) use report::silence_reports;
 pub use report::{Report, ReportKind};
 pub(crate) use scope_error::Causes;
 pub use scope_error::ScopeError;

@@ -4,6 +4,15 @@ use std::fmt;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+#[cfg(feature = "sim")]
+thread_local!(static IS_SILENT: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+
+/// Drops the calling thread's reports from now on.
+#[cfg(feature = "sim")]
+pub(crate) fn silence_reports() {
+    IS_SILENT.set(true);
+}
+
 /// What a [`Report`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -68,6 +77,10 @@ impl Report {
     }
 
     pub(crate) fn send(&self, hook: Option<&Hook>) {
+        #[cfg(feature = "sim")]
+        if IS_SILENT.get() {
+            return;
+        }
         // Many loggers show only errors unless they are told otherwise.
         let level = match self.kind {
             ReportKind::Stall | ReportKind::Tolerated => log::Level::Warn,

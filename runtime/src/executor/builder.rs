@@ -38,6 +38,8 @@ impl Builder {
     }
 
     /// Uses the [simulator](crate::sim), whatever driver is chosen. `seed` decides every race.
+    ///
+    /// On a simulated host, every runtime is a part of that host's run, with or without this.
     #[cfg(feature = "sim")]
     pub fn simulate(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
@@ -133,13 +135,16 @@ impl Builder {
         check("the buffer size", config.buffer_size, 1..=1 << 30)?;
         check("the spin", self.spin, Duration::ZERO..=Duration::from_secs(1))?;
         #[cfg(feature = "sim")]
-        if let Some(seed) = self.seed {
+        if self.seed.is_some() || crate::driver::sim::Thread::current().is_some() {
             if config.hosts_tokio {
                 let message = "the simulator cannot host tokio: test this on a real driver";
                 return Err(io::Error::new(io::ErrorKind::Unsupported, message));
             }
             // Spinning goes by the real clock, so it would make runs differ.
-            let runtime = self.assemble(Dispatcher::simulated(config, seed), Duration::ZERO)?;
+            let runtime = self.assemble(
+                Dispatcher::simulated(config, self.seed.unwrap_or_default()),
+                Duration::ZERO,
+            )?;
             let shuffle = fastrand::Rng::with_seed(runtime.core.random());
             runtime.core.with_tree(|tree| _ = tree.shuffle.set(shuffle.into()));
             return Ok(runtime);
@@ -147,18 +152,18 @@ impl Builder {
         self.assemble(Dispatcher::new(config)?, self.spin)
     }
 
-    /// Fails with `Unsupported` if these settings, or the calling thread's core, are simulated.
+    /// Fails with `Unsupported` if these settings are simulated.
     pub(crate) fn require_real(&self) -> io::Result<()> {
         #[cfg(feature = "sim")]
         if self.seed.is_some() {
-            let message = "the simulator has one core: use `Runtime::block_on`";
+            let message = "simulated cores need a host: start them inside `sim::host`";
             return Err(io::Error::new(io::ErrorKind::Unsupported, message));
         }
-        Core::require_real("threads")
+        Ok(())
     }
 
     fn assemble(&self, driver: Dispatcher, spin: Duration) -> io::Result<Runtime> {
-        let inbox_receiver = InboxReceiver::open(driver.doorbell().cloned())?;
+        let inbox_receiver = InboxReceiver::open(driver.doorbell().clone())?;
         let core = Core::new(driver, inbox_receiver, self.hook.clone());
         let number = core_index().unwrap_or(0);
         let mut runtime = Runtime {

@@ -1,5 +1,7 @@
 //! One runtime on each CPU, under root scopes that stand or fall together.
 
+use crate::context::simulation;
+use crate::driver::choice::Driver;
 use crate::error::{Causes, Failure, Fault, Hook, Reason, Report, ScopeError, Unclaimed, discard};
 use crate::executor::{Agreement, Builder, Runtime};
 use crate::remote::group::{CoreGroup, set_core_index};
@@ -7,8 +9,9 @@ use crate::scope::{CancelHandle, Scope, scope};
 use crate::util::{OnDrop, affinity};
 use std::cell::Cell;
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
-use std::{fmt, io, panic, thread};
+use std::{fmt, io, mem, panic, thread};
 
 /// The name of each core's root scope.
 const ROOT: &str = "core";
@@ -56,9 +59,13 @@ impl Cores {
     }
 
     /// How many CPUs this process may use, by its affinity and its cgroup's quota. A pinned core
-    /// gets the same answer as the thread that started it.
+    /// gets the same answer as the thread that started it. In the simulator, the host's cores.
     #[must_use]
     pub fn allowed() -> usize {
+        #[cfg(feature = "sim")]
+        if let Some(thread) = simulation::thread() {
+            return thread.world.cores(thread.host());
+        }
         affinity::parallelism()
     }
 
@@ -119,30 +126,103 @@ impl Cores {
         self,
         body: impl for<'s> AsyncFn(&'s Scope<'s, 'env, E>) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, ScopeError<E>> {
+        self.run_beside(body, |_| {})
+    }
+
+    /// Like [`run`](Self::run), and meanwhile runs `watcher` on the calling thread, where no busy core
+    /// can delay it. It is cancelled and joined when every core has ended.
+    ///
+    /// ```
+    /// use ringfence::{Cores, remote};
+    ///
+    /// let (orders, inbox) = remote::channel(1);
+    /// let watcher = async { _ = orders.send("stop").await };
+    /// let cores = Cores::new().count(1);
+    /// let got = cores.run_watched(watcher, async |_| std::io::Result::Ok(inbox.recv().await?))?;
+    /// assert_eq!(got, [Some("stop")]);
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for `run`.
+    ///
+    /// # Panics
+    /// As for `run`, and inside a runtime. A panic of `watcher` cancels the cores, and resumes here.
+    pub fn run_watched<'env, T: Send, E: Send + From<io::Error> + 'env>(
+        self,
+        watcher: impl Future<Output = ()>,
+        body: impl for<'s> AsyncFn(&'s Scope<'s, 'env, E>) -> Result<T, E> + Sync,
+    ) -> Result<Vec<T>, ScopeError<E>> {
+        // It does little I/O, so it is not worth a ring.
+        let runtime = Runtime::builder().driver(Driver::Epoll).buffers(1).build();
+        let runtime = runtime.map_err(not_started)?;
+        // If it is going to panic, then before any core has started.
+        runtime.block_on(async {});
+        self.run_beside(body, |ended| {
+            let watching = scope("watcher").cancel_on(ended).fail_fast(async |_| {
+                watcher.await;
+                io::Result::Ok(())
+            });
+            // It fails only by being cancelled.
+            let _ = runtime.block_on(watching);
+        })
+    }
+
+    /// `meanwhile` gets a handle that is cancelled when every core has ended.
+    fn run_beside<'env, T: Send, E: Send + From<io::Error> + 'env>(
+        self,
+        body: impl for<'s> AsyncFn(&'s Scope<'s, 'env, E>) -> Result<T, E> + Sync,
+        meanwhile: impl FnOnce(&CancelHandle),
+    ) -> Result<Vec<T>, ScopeError<E>> {
         let roots = Roots { stop: CancelHandle::new(), first_failed: OnceLock::new() };
+        let (running, ended) = (AtomicUsize::new(self.count), CancelHandle::new());
+        let meanwhile = || {
+            let stop_cores = OnDrop(|| roots.stop.cancel_with(Reason::Failure));
+            meanwhile(&ended);
+            mem::forget(stop_cores);
+        };
         let results = self.cpus().and_then(|cpus| {
             let group = CoreGroup::new(cpus.len());
-            self.on_each_core(cpus, |index, runtime| {
+            let main = |index, runtime: Runtime| {
+                let _ended = OnDrop(|| {
+                    if running.fetch_sub(1, Ordering::AcqRel) == 1 {
+                        ended.cancel();
+                    }
+                });
+                // Dropped before that, since it waits for what is under way.
+                let runtime = { runtime };
                 // Another core's panic would drop it.
                 Unclaimed(Some(runtime.block_on(group.host(index, roots.root(index, &body)))))
-            })
+            };
+            #[cfg(feature = "sim")]
+            if let Some(caller) = simulation::thread() {
+                let settings = self.inspected_runtime();
+                return super::simulated::on_each_core(
+                    &caller,
+                    &settings,
+                    cpus.len(),
+                    main,
+                    meanwhile,
+                );
+            }
+            self.on_each_core(cpus, main, meanwhile)
         });
-        let failure = |error: io::Error| Failure::silent(ROOT, Fault::Error(error.into()));
-        let results = results.map_err(failure).map_err(ScopeError::single)?;
+        let results = results.map_err(not_started)?;
         merge(
             results.into_iter().filter_map(|mut it| it.0.take()).collect(),
             roots.first_failed.get().copied(),
         )
     }
 
-    /// Starts every core, and runs `main` on each if all have started.
+    /// Starts every core, and if all have started, runs `main` on each and `meanwhile` on this thread.
     ///
     /// Each thread votes with the driver that it got, and sends its error if it has one. A channel
     /// ends when every thread has dropped its sender, so one that fails early holds nobody up.
     fn on_each_core<T: Send>(
         &self,
         cpus: Vec<Option<usize>>,
-        main: impl Fn(usize, &Runtime) -> T + Sync,
+        main: impl Fn(usize, Runtime) -> T + Sync,
+        meanwhile: impl FnOnce(),
     ) -> io::Result<Vec<T>> {
         let all_started = &OnceLock::new();
         let (main, settings) = (&main, &self.inspected_runtime().one_of(cpus.len()));
@@ -163,7 +243,7 @@ impl Cores {
                             .and_then(|()| agreement.build(settings, vote));
                         let runtime = runtime.map_err(|error| complain.send(error)).ok();
                         drop(complain);
-                        runtime.filter(|_| *all_started.wait()).map(|runtime| main(index, &runtime))
+                        runtime.filter(|_| *all_started.wait()).map(|runtime| main(index, runtime))
                     },
                 )
             });
@@ -174,7 +254,9 @@ impl Cores {
             let started =
                 spawned.and_then(|spawned| complaints.iter().next().map_or(Ok(spawned), Err));
             all_started.get_or_init(|| started.is_ok());
-            let joined: Vec<_> = started?.into_iter().map(|thread| thread.join()).collect();
+            let started = started?;
+            meanwhile();
+            let joined: Vec<_> = started.into_iter().map(|thread| thread.join()).collect();
             Ok(joined
                 .into_iter()
                 .filter_map(|joined| joined.unwrap_or_else(|payload| panic::resume_unwind(payload)))
@@ -184,7 +266,10 @@ impl Cores {
 
     /// The CPU to pin each core to.
     fn cpus(&self) -> io::Result<Vec<Option<usize>>> {
-        self.runtime.require_real()?;
+        let is_simulated = simulation::is_simulated();
+        if !is_simulated {
+            self.runtime.require_real()?;
+        }
         let most = if self.pin { Cores::allowed() } else { 4096 };
         if !(1..=most).contains(&self.count) {
             let remedy = if self.pin && self.count > 0 { ", or turn pinning off" } else { "" };
@@ -192,11 +277,15 @@ impl Cores {
                 format!("cannot run {} cores here: choose from 1 to {most}{remedy}", self.count);
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        if !self.pin {
+        if !self.pin || is_simulated {
             return Ok(vec![None; self.count]);
         }
         Ok(affinity::allowed()?.take(self.count).map(Some).collect())
     }
+}
+
+fn not_started<E: From<io::Error>>(error: io::Error) -> ScopeError<E> {
+    ScopeError::single(Failure::silent(ROOT, Fault::Error(error.into())))
 }
 
 /// What ties the root scopes together.

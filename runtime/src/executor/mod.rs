@@ -3,6 +3,8 @@
 mod builder;
 mod cores;
 mod selection;
+#[cfg(feature = "sim")]
+mod simulated;
 #[cfg(feature = "tokio")]
 mod tokio;
 

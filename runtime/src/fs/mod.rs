@@ -3,8 +3,7 @@
 //! Calls fail as their namesakes in [`std::fs`] do, and with [`Cancelled`](crate::Cancelled).
 //!
 //! A disk cannot be interrupted. Cancelling a call that has begun makes its scope wait for it, and
-//! if it succeeds, that is what it returns. The simulator has no files: all this is `Unsupported`
-//! there.
+//! if it succeeds, that is what it returns. In the simulator, each host has a disk in memory.
 //!
 //! ```
 //! use ringfence::fs::{self, File};

@@ -255,13 +255,14 @@ pub(super) fn until_ready(
 }
 
 /// Gives up a socket in blocking mode, or a duplicate if [`until_ready`] has left a wait for it with
-/// the kernel.
+/// the kernel. A simulated socket gives a stand-in.
 pub(super) fn into_blocking(handle: Rc<SharedFd>) -> io::Result<OwnedFd> {
+    let is_real = handle.fd().is_ok();
     let fd = match Rc::try_unwrap(handle) {
         Ok(handle) => handle.into_fd()?,
-        Err(shared) => shared.fd()?.try_clone_to_owned()?,
+        Err(shared) => shared.duplicate()?,
     };
-    SockRef::from(&fd).set_nonblocking(false)?;
+    is_real.then(|| SockRef::from(&fd).set_nonblocking(false)).transpose()?;
     Ok(fd)
 }
 

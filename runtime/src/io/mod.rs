@@ -13,6 +13,7 @@ mod pipe;
 mod socket;
 mod stdio;
 
+pub use crate::context::simulation::simulated_addresses;
 pub use crate::driver::datagram::{Ecn, Received, RecvBatch, Transmit};
 pub use address::Address;
 pub use datagram::{Datagram, DatagramSocket};

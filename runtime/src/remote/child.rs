@@ -71,7 +71,6 @@ fn start<T: Send + 'static, E: Send + 'static>(
     name: &'static str,
     body: impl for<'s> AsyncFnOnce(&'s Scope<'s, 'static, E>) -> Result<T, E> + Send + 'static,
 ) -> io::Result<Job<Ended<T, E>>> {
-    Core::require_real("other cores")?;
     let queues = queues().unwrap_or_default();
     let queue = queues.get(core).ok_or_else(|| {
         let message = match queues.len() {

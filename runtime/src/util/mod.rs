@@ -2,6 +2,7 @@
 
 pub(crate) mod affinity;
 mod fork;
+pub(crate) mod futex;
 mod local;
 mod lock;
 mod on_drop;

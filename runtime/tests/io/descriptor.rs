@@ -152,15 +152,12 @@ fn the_simulator_refuses_what_it_does_not_have() {
             let errors = [
                 Counter::new().err(),
                 ringfence::io::pipe().err(),
-                ringfence::fs::File::open("missing").await.err(),
-                ringfence::fs::metadata("missing").await.err(),
-                ringfence_net::UdpSocket::bind(ANY_PORT).err(),
+                ringfence::fs::File::create("file").await.unwrap().into_std().err(),
                 ringfence_net::UnixListener::bind_addr(&abstract_name()).err(),
                 ringfence_net::UnixStream::connect_addr(&abstract_name()).await.err(),
                 ringfence_net::UnixStream::pair().err(),
-                ringfence_net::lookup("localhost:80").await.err(),
             ];
-            assert_eq!(errors.map(|error| Some(error?.kind())), [Some(ErrorKind::Unsupported); 9]);
+            assert_eq!(errors.map(|error| Some(error?.kind())), [Some(ErrorKind::Unsupported); 6]);
         })
     });
 }

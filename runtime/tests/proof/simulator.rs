@@ -6,8 +6,8 @@ use ringfence::sim::{self, Network};
 use ringfence::sync::Event;
 use ringfence::task::{check_cancelled, yield_now};
 use ringfence::time::{now, sleep, timeout};
-use ringfence::{Cancelled, Cores, Runtime, blocking, scope};
-use ringfence_net::{SharedPort, TcpListener, TcpOptions, TcpStream, UdpSocket, UnixStream};
+use ringfence::{Cancelled, Cores, Runtime, scope};
+use ringfence_net::{TcpListener, TcpOptions, TcpStream, UdpSocket, UnixStream};
 use ringfence_testkit::*;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -112,23 +112,18 @@ fn a_failure_prints_its_seed_and_the_variable_replays_it() {
 fn what_is_real_is_unsupported() {
     let (outside, std_listener) =
         (TcpListener::bind(ANY_PORT), std::net::TcpListener::bind(ANY_PORT));
-    let port = outside.as_ref().unwrap().local_addr().unwrap().port();
     let builder = Runtime::builder().simulate(0);
     builder.build().unwrap().block_on(async {
         let kinds = [
             kind(outside.unwrap().accept().await),
             kind(TcpListener::from_std(std_listener.unwrap())),
-            kind(pair().await.0.into_std().await),
-            kind(SharedPort::bind(ANY_PORT)),
-            kind(UdpSocket::bind(ANY_PORT)),
+            kind(UdpSocket::bind(ANY_PORT).unwrap().into_std()),
             kind(UnixStream::pair()),
             kind(UnixStream::connect_addr(&abstract_name()).await),
             kind(ringfence::io::pipe()),
-            kind(ringfence::fs::File::open(env::temp_dir()).await),
-            kind(TcpStream::connect(("localhost", port)).await),
-            kind(blocking("job", |_| ()).await),
+            kind(ringfence::fs::File::from_std(std::fs::File::open(env::temp_dir()).unwrap())),
         ];
-        assert_eq!(kinds, [Some(ErrorKind::Unsupported); 11]);
+        assert_eq!(kinds, [Some(ErrorKind::Unsupported); 7]);
     });
     let cores = Cores::new().count(1).runtime(builder).run(async |_| io::Result::Ok(()));
     assert_eq!(kind(cores.map_err(io::Error::from)), Some(ErrorKind::Unsupported));

@@ -1,9 +1,9 @@
 use crate::{cores, panic_text};
 use ringfence::remote::{channel, oneshot, run_on};
 use ringfence::time::{deadline, sleep, timeout};
-use ringfence::{CancelHandle, Cancelled, Reason, Runtime, core_index, scope, shield};
+use ringfence::{CancelHandle, Cancelled, Reason, core_index, scope, shield};
 use ringfence_net::TcpStream;
-use ringfence_testkit::{LONG, SHORT, on_real_backends, pair, poll_once, with_real_backends};
+use ringfence_testkit::{LONG, SHORT, on_every_backend, pair, poll_once, with_real_backends};
 use std::panic::catch_unwind;
 use std::time::Duration;
 use std::{io, mem};
@@ -151,14 +151,7 @@ fn a_core_that_does_not_exist_is_an_error() {
         run_on(core, "child", async |_| io::Result::Ok(())).await.unwrap_err().into_cause()
     };
     on_core_0(async || assert!(refusal(2).await.to_string().contains("from 0 to 1")));
-    on_real_backends(async || assert!(refusal(0).await.to_string().contains("`Cores`")));
-    Runtime::builder().simulate(0).build().unwrap().block_on(async {
-        assert_eq!(refusal(0).await.kind(), io::ErrorKind::Unsupported);
-        let job = ringfence::blocking("job", |_| ()).await;
-        assert_eq!(job.unwrap_err().kind(), io::ErrorKind::Unsupported);
-        let signals = ringfence::signal::Signals::new([]);
-        assert_eq!(signals.unwrap_err().kind(), io::ErrorKind::Unsupported);
-    });
+    on_every_backend(async || assert!(refusal(0).await.to_string().contains("`Cores`")));
 }
 
 #[test]

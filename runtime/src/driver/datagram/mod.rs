@@ -40,11 +40,20 @@ impl Ecn {
 
 impl SharedFd {
     pub(crate) fn connect_datagram(&self, address: &SockAddr) -> io::Result<()> {
+        #[cfg(feature = "sim")]
+        if let Some(socket) = self.as_simulated() {
+            return socket.connect_datagram(address);
+        }
         SockRef::from(&self.fd()?).connect(address)
     }
 
     #[inline]
     pub(crate) fn send_datagram(&self, bytes: &[u8], to: Option<&SockAddr>) -> io::Result<()> {
+        #[cfg(feature = "sim")]
+        if let Some(socket) = self.as_simulated() {
+            let to = to.map(|to| to.as_socket().ok_or(Errno::EAFNOSUPPORT)).transpose()?;
+            return socket.send_datagram(bytes, (None, to), Ecn::NotEct);
+        }
         let fd = self.fd()?;
         match to {
             Some(to) => SockRef::from(&fd).send_to_with_flags(bytes, to, libc::MSG_NOSIGNAL)?,
@@ -99,6 +108,10 @@ impl SharedFd {
     }
 
     pub(crate) fn set_option(&self, level: i32, name: i32, value: libc::c_int) -> io::Result<()> {
+        #[cfg(feature = "sim")]
+        if let Some(socket) = self.as_simulated() {
+            return socket.set_option(level, name);
+        }
         let (value, len) = ((&raw const value).cast(), size_of::<libc::c_int>() as libc::socklen_t);
         // SAFETY: the call reads `len` bytes, which is the size of the value.
         Errno::result(unsafe { libc::setsockopt(self.raw(), level, name, value, len) })?;

@@ -170,7 +170,10 @@ impl SharedFd {
     /// Empties `batch`, and fills it with at least one message of a UDP socket, or fails.
     pub(crate) fn receive_batch(&self, batch: &mut RecvBatch) -> io::Result<()> {
         batch.clear();
-        self.fd()?;
+        #[cfg(feature = "sim")]
+        if let Some(socket) = self.as_simulated() {
+            return socket.receive_datagram().map(|it| batch.push(it.with(&it.bytes[..])));
+        }
         let (headers, capacity) = (batch.headers.as_mut_ptr(), batch.headers.len() as u32);
         // SAFETY: each header points to its own slot and its own room, with their sizes, and all of
         // those are borrowed for the call.

@@ -169,7 +169,15 @@ impl Sender {
         if let Some(fault) = first.fault() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, fault));
         }
-        socket.fd()?;
+        #[cfg(feature = "sim")]
+        if let Some(socket) = socket.as_simulated() {
+            let (Route { to, from, ecn }, len) =
+                (first.route, first.segment_size.min(first.bytes.len()));
+            socket.send_datagram(&first.bytes[..len], (from, to), ecn)?;
+            batch[0].bytes = &batch[0].bytes[len..];
+            batch.drain(..usize::from(batch[0].bytes.is_empty()));
+            return Ok(1);
+        }
         self.plan(batch, self.has_offload);
         let count = match self.send_planned(socket) {
             // The device cannot (`EIO`), or the segments are larger than the route's MTU.

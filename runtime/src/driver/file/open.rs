@@ -29,6 +29,8 @@ pub(crate) struct OpenFile {
 #[derive(Debug)]
 enum FileKind {
     Real(File),
+    #[cfg(feature = "sim")]
+    Simulated(crate::driver::sim::File),
 }
 
 /// What direct I/O on a file demands. Both are powers of two.
@@ -92,12 +94,16 @@ impl OpenFile {
     pub(crate) fn real(&self) -> io::Result<&File> {
         match &self.kind {
             FileKind::Real(file) => Ok(file),
+            #[cfg(feature = "sim")]
+            FileKind::Simulated(_) => Err(no_descriptor()),
         }
     }
 
     pub(crate) fn into_real(self) -> io::Result<File> {
         match self.kind {
             FileKind::Real(file) => Ok(file),
+            #[cfg(feature = "sim")]
+            FileKind::Simulated(_) => Err(no_descriptor()),
         }
     }
 
@@ -176,4 +182,30 @@ impl OpenFile {
         (result == 0 && counts[0] == last / page - offset / page + 1)
             && self.read_at_once(&mut [MaybeUninit::uninit()], last) == Ok(1)
     }
+}
+
+#[cfg(feature = "sim")]
+impl OpenFile {
+    pub(in crate::driver) fn simulated(file: crate::driver::sim::File, flags: i32) -> OpenFile {
+        let sector = crate::driver::sim::File::ALIGNMENT;
+        OpenFile {
+            appends: flags & libc::O_APPEND != 0,
+            direct: (flags & libc::O_DIRECT != 0)
+                .then_some(Alignment { offset: sector, memory: sector }),
+            ..OpenFile::of(FileKind::Simulated(file))
+        }
+    }
+
+    pub(in crate::driver) fn as_simulated(&self) -> Option<&crate::driver::sim::File> {
+        match &self.kind {
+            FileKind::Real(_) => None,
+            FileKind::Simulated(file) => Some(file),
+        }
+    }
+}
+
+#[cfg(feature = "sim")]
+fn no_descriptor() -> io::Error {
+    let message = "a simulated file has no descriptor: test this on a real driver";
+    io::Error::new(io::ErrorKind::Unsupported, message)
 }

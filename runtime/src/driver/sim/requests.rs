@@ -1,11 +1,17 @@
 //! One attempt at each kind of request.
 
-use super::tcp::{Errno, Network, SocketId};
-use super::{Flight, Simulator, Socket};
+use super::agenda::{Event, Waiter};
+use super::backend::{Flight, Simulator};
+use super::network::{Network, SocketId};
+use super::{Errno, Socket};
 use crate::driver::table::Table;
 use crate::driver::{OpId, Request, SharedFd};
 use crate::memory::Chunk;
+use std::net::SocketAddr;
+use std::time::Duration;
 
+/// For how long Linux tries to connect, with the default `net.ipv4.tcp_syn_retries`.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(127);
 /// A multishot receive ends after this many bytes, as on io_uring.
 const MULTISHOT_CAP: usize = 64 * 1024;
 /// One receive in this many finds that others have emptied the buffer ring.
@@ -31,6 +37,17 @@ impl Outcome {
 }
 
 impl Simulator {
+    /// How long a request takes at the least and, for a file, the last change to its disk.
+    pub(super) fn begin(&self, request: &Request, network: &mut Network) -> (Duration, u64) {
+        match request {
+            Request::Connect { address, .. } if let Some(to) = address.as_socket() => {
+                (network.handshake(self.thread.host(), to), 0)
+            }
+            Request::File(call) => self.thread.begin_file_call(call, network),
+            _ => (Duration::ZERO, 0),
+        }
+    }
+
     pub(super) fn attempt(&mut self, id: OpId, network: &mut Network, table: &mut Table) {
         let Some(mut flight) = self.flights.remove(&id) else { return };
         // The seed decides whether the cancel gets there before the request has had its chance.
@@ -41,7 +58,9 @@ impl Simulator {
             Some(Outcome::Ended(result)) => table.end(id, result),
             Some(Outcome::Blocked(_)) if flight.stopping => table.end(id, -libc::ECANCELED),
             Some(Outcome::Blocked(socket)) => {
-                network.park(socket, id, |other| self.flights.contains_key(&other));
+                let has_ended =
+                    |Waiter(core, id)| core == self.core && !self.flights.contains_key(&id);
+                network.park(socket, Waiter(self.core, id), has_ended);
                 self.flights.insert(id, flight);
             }
             None => table.end(id, -libc::EOPNOTSUPP),
@@ -56,27 +75,21 @@ impl Simulator {
         network: &mut Network,
         table: &mut Table,
     ) -> Option<Outcome> {
-        let ours = |handle: &SharedFd| handle.as_simulated()?.id_in(&self.network);
+        let (world, host) = (self.thread.world.clone(), self.thread.host());
+        let ours = |fd: &SharedFd| fd.as_simulated()?.id_in(&world).filter(|&id| network.has(id));
         Some(match table.request(id) {
             Request::Accept { socket, peer } => {
                 let socket = ours(socket)?;
                 let accepted = network.accept(socket).map(|(accepted, address)| {
-                    let handle = SharedFd::simulated(Socket::new(&self.network, accepted));
+                    network.timeline.call(host, "accepts from", address, Ok(None));
+                    let handle = SharedFd::simulated(Socket::new(&world, accepted));
                     peer.accepted = Some((handle, address.into()));
                     0
                 });
                 Outcome::of(accepted, socket)
             }
             Request::Connect { socket, address } => {
-                let unanswered = flight.stopping
-                    && (self.time.now() < flight.earliest || network.agenda.one_in(2));
-                match network.connect(ours(socket)?, address.as_socket()?) {
-                    // A cancelled connect can have connected all the same.
-                    _ if unanswered => Outcome::Ended(-libc::ECANCELED),
-                    Ok(None) => Outcome::Ended(0),
-                    Ok(Some(full_listener)) => Outcome::Blocked(full_listener),
-                    Err(number) => Outcome::Ended(-number),
-                }
+                self.connect(id, ours(socket)?, address.as_socket()?, flight, network)
             }
             Request::Recv { socket, private } => match (ours(socket)?, private.is_some()) {
                 (socket, false) => self.receive(id, socket, flight, network, table),
@@ -91,10 +104,47 @@ impl Simulator {
             },
             Request::Send { socket, outgoing } => {
                 let socket = ours(socket)?;
-                Outcome::of(network.send(socket, outgoing.rest.parts()), socket)
+                Outcome::of(network.send(socket, || outgoing.rest.parts()), socket)
             }
-            Request::Ready { .. } | Request::File(_) => return None,
+            Request::Ready { handle, events } => {
+                let socket = ours(handle)?;
+                match network.has_datagram(socket).ok()? || *events != libc::POLLIN {
+                    true => Outcome::Ended((*events).into()),
+                    false => Outcome::Blocked(socket),
+                }
+            }
+            Request::File(call) => {
+                let result = self.thread.finish_file_call(call, flight.last_change, network);
+                Outcome::Ended(
+                    result
+                        .map_or_else(|number| -number, |count| count.min(i32::MAX as usize) as i32),
+                )
+            }
         })
+    }
+
+    fn connect(
+        &self,
+        id: OpId,
+        socket: SocketId,
+        to: SocketAddr,
+        flight: &Flight,
+        network: &mut Network,
+    ) -> Outcome {
+        let (now, last_try) = (network.agenda.now(), flight.earliest.after(CONNECT_PATIENCE));
+        let unanswered = flight.stopping && (now < flight.earliest || network.agenda.one_in(2));
+        let result = match network.connect(socket, to) {
+            // A cancelled connect can have connected all the same.
+            _ if unanswered => Err(libc::ECANCELED),
+            Ok(Some(_)) if now >= last_try => Err(libc::ETIMEDOUT),
+            Ok(Some(in_the_way)) => {
+                network.agenda.add_at(last_try, Event::Attempt(Waiter(self.core, id)));
+                return Outcome::Blocked(in_the_way);
+            }
+            result => result.map(|_| None),
+        };
+        network.timeline.call(self.thread.host(), "connects to", to, result);
+        Outcome::Ended(result.map_or_else(|number| -number, |_| 0))
     }
 
     /// Receives into the buffer ring.
@@ -127,7 +177,7 @@ impl Simulator {
             }
             // The rest comes in a later turn, so that the reader can see a short read.
             if network.has_bytes(socket) && network.agenda.one_in(2) {
-                network.agenda.attempt_after(std::time::Duration::from_micros(1), id);
+                network.agenda.attempt_after(Duration::from_micros(1), Waiter(self.core, id));
                 return Outcome::Blocked(socket);
             }
         }

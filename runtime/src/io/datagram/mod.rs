@@ -24,7 +24,7 @@ pub struct Datagram<'s> {
     pub truncated: bool,
 }
 
-/// A datagram socket of any family. It does not exist in the simulator.
+/// A datagram socket of any family. The simulator has only UDP.
 ///
 /// Unless it [receives ahead](Self::receive_ahead), a datagram stays in the kernel until the poll that
 /// returns it. So an idle socket holds no buffer, and none is lost to a cancellation.
@@ -116,6 +116,11 @@ impl DatagramSocket {
     #[must_use]
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.descriptor.handle.fd().ok()
+    }
+
+    /// `SO_REUSEPORT`: whether other sockets that ask for it may bind the same port.
+    pub fn set_reuse_port(&self, reuse: bool) -> io::Result<()> {
+        self.descriptor.handle.set_reuse_port(reuse)
     }
 
     /// Gives the socket its local address.

@@ -169,9 +169,8 @@ impl DatagramSocket {
         Ok(self.descriptor.handle.local_addr()?.is_ipv6())
     }
 
-    /// A simulated socket has no options.
     fn set_option(&self, level: i32, name: i32, value: i32) -> io::Result<()> {
-        self.fd().map_or(Ok(()), |_| self.descriptor.handle.set_option(level, name, value))
+        self.descriptor.handle.set_option(level, name, value)
     }
 
     #[inline]

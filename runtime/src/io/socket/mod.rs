@@ -22,7 +22,7 @@ use super::Address;
 use super::backoff::Backoff;
 use super::descriptor::into_blocking;
 use crate::buf::{Buf, Pool};
-use crate::context::{Core, op};
+use crate::context::{Core, op, simulation};
 use crate::driver::{Payload, Request, SharedFd};
 use crate::fs::{File, Source};
 use crate::scope::shield;
@@ -66,6 +66,7 @@ pub struct Socket(Rc<Shared>);
 pub struct Parts {
     /// The descriptor, in blocking mode. It is a duplicate if the kernel still has the wait of a
     /// [relay](Socket::relay_to) that was dropped, and the original closes when that wait has ended.
+    /// In the simulator it is a stand-in, as from [`Socket::try_clone_fd`].
     pub fd: OwnedFd,
     /// Bytes that had been received and not yet read.
     pub unread: Vec<u8>,
@@ -101,6 +102,9 @@ impl Socket {
     /// If `fd` is not a stream socket: use a [`DatagramSocket`](super::DatagramSocket) or a
     /// [`Descriptor`](super::Descriptor) for that.
     pub fn from_fd(fd: OwnedFd) -> io::Result<Socket> {
+        if let Some(handle) = simulation::exchange(&fd) {
+            return Ok(Socket::new(handle));
+        }
         Core::require_real("descriptors")?;
         if SockRef::from(&fd).r#type()? != Type::STREAM {
             let message = "an empty datagram would read as the end: use a `DatagramSocket`";
@@ -162,6 +166,9 @@ impl Socket {
         shared.inbound.check_unbroken()?;
         shared.outbound.unsent.check()?;
         let (unread, connections) = shared.inbound.drain();
+        #[cfg(feature = "sim")]
+        let connections =
+            Vec::from_iter(connections.into_iter().chain(shared.handle.simulated_backlog()));
         let shared = Rc::into_inner(shared).ok_or_else(|| {
             io::Error::other("a forgotten future still uses the socket: drop it instead")
         })?;
@@ -172,6 +179,18 @@ impl Socket {
     #[must_use]
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.0.handle.fd().ok()
+    }
+
+    /// Another descriptor for this socket, as for accepting on several cores.
+    ///
+    /// In the simulator it is a stand-in, of use only to [`from_fd`](Self::from_fd) on the same host.
+    pub fn try_clone_fd(&self) -> io::Result<OwnedFd> {
+        self.0.handle.duplicate()
+    }
+
+    /// `SO_REUSEPORT`: whether other sockets that ask for it may bind the same port.
+    pub fn set_reuse_port(&self, reuse: bool) -> io::Result<()> {
+        self.0.handle.set_reuse_port(reuse)
     }
 
     /// Gives the socket its local address.

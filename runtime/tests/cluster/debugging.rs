@@ -1,0 +1,80 @@
+//! What a failing seed prints, and the check that a seed replays.
+
+use crate::*;
+use ringfence::sim::{FaultKind, Faults};
+use std::process::Command;
+use std::{env, thread};
+
+const CHILD: &str = "RINGFENCE_TEST_FAILING";
+
+/// Runs the calling test again in a process of its own, and returns what that prints.
+fn stderr_of_child(variables: &str) -> String {
+    let mut child = Command::new(env::current_exe().unwrap());
+    child.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    child.env(CHILD, "1").env("RUST_BACKTRACE", "0").env_remove("RINGFENCE_SEED");
+    child.envs(variables.split_whitespace().map(|it| it.split_once('=').unwrap()));
+    String::from_utf8(child.output().unwrap().stderr).unwrap()
+}
+
+/// It fails if both hosts have been restarted, and so needs exactly two faults.
+async fn fails_if_both_restart() {
+    let starts = ["a", "b"].map(|name| {
+        let [log, theirs] = Log::new();
+        sim::host(name).start(async move || {
+            theirs.push(());
+            sim::note("is ready\nand more");
+            serve_echo().await
+        });
+        log
+    });
+    let kinds = [FaultKind::Crash, FaultKind::Partition, FaultKind::Pause];
+    Faults::new().only(&kinds).at_most(30).inject(SECOND);
+    sleep(2 * SECOND).await.unwrap();
+    TcpStream::connect("a:7").await.unwrap();
+    assert!(starts.iter().any(|log| log.take().len() == 1), "both restarted");
+}
+
+#[test]
+fn a_failure_is_shrunk_to_the_faults_that_it_needs_and_can_be_replayed_with_those() {
+    if env::var_os(CHILD).is_some() {
+        return sim::run(0..100, fails_if_both_restart);
+    }
+    let text = stderr_of_child("");
+    assert_eq!(text.matches("both restarted").count(), 1, "{text}");
+    let (chosen, rest) = text.split_once("at the same place with 2 of them: ").expect(&text);
+    assert!(chosen.contains("   3. at "), "{text}");
+    let (variables, timeline) = rest.split_once('\n').unwrap();
+    let begun = Vec::from_iter(timeline.lines().filter(|line| line.contains("fault begins")));
+    assert!(begun.len() == 2 && begun.iter().all(|line| line.contains("crash of")), "{text}");
+    for step in ["a     loses power", "b     is ready and more", "test  connects to 10.77.0.2:7"] {
+        assert!(timeline.contains(step), "{text}");
+    }
+    let replayed = stderr_of_child(variables);
+    assert!(begun.iter().all(|line| replayed.contains(line)), "{replayed}");
+    assert_eq!(replayed.matches("fault begins").count(), 2, "{replayed}");
+    assert!(stderr_of_child("RINGFENCE_FAULTS=1").contains("set RINGFENCE_SEED too"));
+    assert!(stderr_of_child("RINGFENCE_SEED=1 RINGFENCE_FAULTS=x").contains("such as 2,5"));
+}
+
+/// From its second call on, it sends one more datagram.
+async fn remembers(calls: &mut u32) {
+    let socket = ringfence_net::UdpSocket::bind(([0; 4], 0).into()).unwrap();
+    *calls += 1;
+    for len in 1..=2 + usize::from(*calls > 1) {
+        socket.send_to(vec![0; len], ([10, 0, 0, 1], 9).into()).await.unwrap();
+    }
+}
+
+#[test]
+fn the_replay_check_names_the_first_step_that_differs() {
+    let mut calls = 0;
+    if env::var_os(CHILD).is_some() {
+        return sim::run([7], async || remembers(&mut calls).await);
+    }
+    let text = panic_of(|| sim::check_replay([7], async || remembers(&mut calls).await));
+    let (shared, second) = text.split_once("the second run has").unwrap();
+    assert!(shared.starts_with("two runs of seed 7 differ at step 5"), "{text}");
+    assert!(second.contains("sends a datagram to 10.0.0.1:9: 3 bytes"), "{text}");
+    assert!(stderr_of_child("RINGFENCE_CHECK_REPLAY=1").contains("two runs of seed 7 differ"));
+    assert!(!stderr_of_child("").contains("differ"));
+}
