@@ -3,8 +3,10 @@
 
 mod account;
 mod chunk;
+mod prefetch;
 mod recycler;
 
 pub(crate) use account::PoolAccount;
 pub(crate) use chunk::{Arena, Chunk};
+pub(crate) use prefetch::prefetch;
 pub(crate) use recycler::Recycler;

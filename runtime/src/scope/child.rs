@@ -14,7 +14,7 @@ use super::state::ScopeState;
 use crate::context::OwnWaker;
 use crate::context::span::Span;
 use crate::error::{Cancelled, discarding};
-use crate::memory::Recycler;
+use crate::memory::{Recycler, prefetch};
 use crate::tree::{NodeId, NodePtr};
 use crate::util::OnDrop;
 use std::cell::{Cell, UnsafeCell};
@@ -23,6 +23,9 @@ use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::ptr::{self, NonNull};
 use std::task::Poll;
+
+/// A child that is smaller than this gains nothing from a prefetch.
+const LARGE: usize = 256;
 
 /// The part of a child that does not depend on its types.
 pub(super) struct Header {
@@ -60,11 +63,16 @@ struct Calls {
     poll: unsafe fn(NonNull<Header>, OwnWaker, NonNull<()>) -> Poll<()>,
     give_up: unsafe fn(NonNull<Header>, Cancelled),
     destroy: unsafe fn(NonNull<Header>, &Recycler),
+    size: usize,
 }
 
 impl<T, E, F: Future<Output = Result<T, E>>, U: Fn(T, &Header)> Whole<T, F, U> {
-    const CALLS: &'static Calls =
-        &Calls { poll: Self::poll, give_up: Self::give_up, destroy: Self::destroy };
+    const CALLS: &'static Calls = &Calls {
+        poll: Self::poll,
+        give_up: Self::give_up,
+        destroy: Self::destroy,
+        size: size_of::<Self>(),
+    };
 
     unsafe fn poll(this: NonNull<Header>, waker: OwnWaker, error: NonNull<()>) -> Poll<()> {
         // SAFETY: the caller's promises. The future is pinned (rule 1) and is ours alone (rule 2).
@@ -208,6 +216,16 @@ impl<'s, E> ChildInNode<'s, E> {
         let hold = &self.child.0;
         // SAFETY: these are its own calls, which take this `E`, and this is the scope's hold.
         unsafe { (hold.header().calls.poll)(hold.header, waker, NonNull::from(error).cast()) }
+    }
+
+    /// Has the processor fetch the sibling that runs next, while this one runs. Among many large
+    /// futures, a poll mostly waits for memory. Siblings tend to be alike, so this one's size is used.
+    pub(super) fn prefetch(&self, next: Option<NodePtr>) {
+        if let Some(next) = next
+            && let size @ LARGE.. = self.child.header().calls.size
+        {
+            prefetch(next.child(), size);
+        }
     }
 
     /// As [`Child::give_up`].

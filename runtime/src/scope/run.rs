@@ -200,6 +200,7 @@ impl<'s, 'env, T, E, P: FnMut(Failure<E>) -> ControlFlow<Failure<E>>> Runner<'s,
             // (the tree's rules 1 and 2).
             // No other pass is under way, since this one has the runner `&mut`.
             let mut child = unsafe { Child::of(task, state) };
+            child.prefetch(next);
             let polled = if task.work() == Work::Queued {
                 task.check().map_or(Poll::Ready(Ending::ForceDrop), |()| Poll::Pending)
             } else if core.switch_to(task) {
