@@ -23,7 +23,7 @@
 //! | `axum` | `HttpServer::serve_router`, to await from an async `main`, and `http::DeadlineLayer` |
 //! | `tls` | `tls`: rustls settings from PEM files, and TLS for that server and client |
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod stream;
 

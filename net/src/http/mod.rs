@@ -3,6 +3,7 @@
 //! [`HttpServer`] serves a tower service, such as an axum router, and [`Client`] calls others.
 
 mod deadline;
+mod file;
 mod trace;
 
 mod poll_on_wake;
@@ -12,6 +13,7 @@ mod client;
 mod server;
 
 pub use client::{Client, ClientBuilder, ClientError, ReplyBody};
+pub use file::{FileBody, FileReply};
 /// The version of hyper whose types this module takes and gives, such as `Uri` and `Request`.
 #[doc(no_inline)]
 pub use hyper;

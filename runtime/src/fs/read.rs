@@ -4,9 +4,11 @@ use super::File;
 use super::call;
 use super::file::{PIECE, check_range};
 use crate::buf::{Buf, Pool, aligned_chunk, heap_chunk};
+use crate::context::Core;
 use crate::driver::file::{Alignment, FileCall, OpenFile};
 use crate::memory::Chunk;
 use crate::task::yield_now;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::{io, mem};
 
@@ -90,12 +92,27 @@ impl File {
                 }
             }
         };
-        if chunk.len() < len {
-            let message = format!("the file ended after {} of {len} bytes", chunk.len());
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
-        }
-        Ok(Buf::new(chunk))
+        exactly(len, chunk).map(Buf::new)
     }
+
+    /// Like [`read_exact_at`](Self::read_exact_at), for bytes that outlive their scope or leave the
+    /// core. It costs a copy, and the memory counts against no pool.
+    ///
+    /// # Cancellation
+    /// As for `read_exact_at`.
+    pub async fn read_vec_at(&self, len: usize, offset: u64) -> io::Result<Vec<u8>> {
+        poll_fn(|cx| Core::current().admit(cx)).await?;
+        Ok(exactly(len, read_unpooled(&self.inner, offset, len).await?)?.to_vec())
+    }
+}
+
+#[inline]
+fn exactly(len: usize, chunk: Chunk) -> io::Result<Chunk> {
+    if chunk.len() < len {
+        let message = format!("the file ended after {} of {len} bytes", chunk.len());
+        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
+    }
+    Ok(chunk)
 }
 
 /// Reads `len` bytes, or as many as the file has, into memory that counts against no pool.

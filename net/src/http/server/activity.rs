@@ -14,8 +14,9 @@ use std::time::{Duration, Instant};
 /// passed with none.
 const PERIOD: Duration = Duration::from_millis(100);
 
-/// The most connections of a core that keep their state, which is up to some 20 KiB each.
-const MOST_KEPT: usize = 1024;
+/// The most connections of a core that keep their state, which is some 20 KiB each. That of more
+/// would have left the processor's cache by their next request, and costs as much to fetch as to make.
+const MOST_KEPT: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Activity {
@@ -23,6 +24,8 @@ pub(super) struct Activity {
     busy: RefCell<Vec<(Weak<Link>, u64)>>,
     /// How many others have come back with a request in this period.
     returned: Cell<usize>,
+    /// The number of this period.
+    period: Cell<u32>,
     /// `None` if connections do not move.
     balancer: Option<Rc<Balancer>>,
     surplus: Cell<Option<Surplus>>,
@@ -48,7 +51,9 @@ impl Activity {
     pub(super) fn note_return(&self, link: &Rc<Link>, idle_since: Instant) {
         let mut busy = self.busy.borrow_mut();
         if now() - idle_since > PERIOD || busy.len() == MOST_KEPT {
-            self.returned.update(|count| count + 1);
+            let period = Some(self.period.get());
+            self.returned
+                .update(|count| count + usize::from(link.returned_in.replace(period) != period));
         } else if !link.keeps_state.replace(true) {
             busy.push((Rc::downgrade(link), link.requests.get()));
         }
@@ -92,6 +97,7 @@ impl Activity {
                 *requests = link.requests.get();
                 link.keeps_state.get()
             });
+            self.period.update(|period| period.wrapping_add(1));
             let active = self.busy.borrow().len() + self.returned.take();
             let balancer = self.balancer.as_ref().filter(|_| active > 0);
             self.surplus.set(balancer.and_then(|it| it.surplus()).map(|(core, part)| {

@@ -31,6 +31,8 @@ pub(super) const STALLED: &str = "the client sent and took nothing for a whole `
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Close {
+    /// Cleanly. The client has finished sending, and the kernel has all that there is to say.
+    AtOnce,
     /// Cleanly, once the client has all that was written.
     AfterDelivery,
     /// Cleanly, once it has also finished sending. It may not read before that.
@@ -61,7 +63,7 @@ impl Ending {
     pub(super) async fn carry_out(self, link: &Link, settings: &HttpServer) -> io::Result<()> {
         let Some(mut stream) = link.detach() else { return self.result };
         let closed = match self.close {
-            Close::Reset => Ok(()),
+            Close::AtOnce | Close::Reset => Ok(()),
             _ => self.linger(&mut stream, link, settings).await,
         };
         let has_stalled =

@@ -57,6 +57,7 @@ fn poll_idle(
     route: &mut Option<Route>,
 ) -> Poll<ControlFlow<Outcome>> {
     let sent = link.poll_stream(|stream| stream.adapter().poll_sent(cx));
+    let is_sent = sent.is_ready();
     let read = match sent {
         Poll::Ready(Err(error)) => Err(error),
         Poll::Ready(Ok(())) if route.is_some() && !link.is_closing() => {
@@ -66,6 +67,7 @@ fn poll_idle(
     };
     *route = None;
     Poll::Ready(match read {
+        Ok(0) if is_sent && link.is_plain() => Break(Outcome::Ends(Ending::ok(Close::AtOnce))),
         Ok(0) => Break(Outcome::Ends(Ending::ok(Close::AfterDelivery))),
         Ok(_) => Continue(()),
         Err(error) => Break(Outcome::Ends(Ending::failed(Close::ResetAfterDelivery, error))),

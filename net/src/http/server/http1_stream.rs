@@ -1,6 +1,7 @@
 //! The stream and the timer that hyper gets for HTTP/1.1, which tell the link what hyper is doing.
 
 use super::link::{Awaiting, Link};
+use super::send_file;
 use super::stream::writes_are_vectored;
 use bytes::Bytes;
 use hyper::rt::{Read, ReadBufCursor, Sleep, Timer, Write};
@@ -28,6 +29,7 @@ impl Lent {
 impl Drop for Lent {
     fn drop(&mut self) {
         self.link.http1.is_lent.set(false);
+        self.link.http1.file.take();
         self.link.note_change();
     }
 }
@@ -92,12 +94,9 @@ impl Write for Lent {
     ) -> Poll<io::Result<usize>> {
         let link: &Link = &self.link;
         match link.http1.sent_ahead.get() {
-            0 => link.poll_write(cx, parts),
-            ahead => {
-                let count = parts.iter().map(|part| part.len() as u64).sum::<u64>().min(ahead);
-                link.http1.sent_ahead.set(ahead - count);
-                Poll::Ready(Ok(count as usize))
-            }
+            0 if link.http1.file.borrow().is_none() => link.poll_write(cx, parts),
+            0 => send_file::poll_write(link, cx, parts),
+            _ => Poll::Ready(Ok(link.http1.leave_out(parts))),
         }
     }
 

@@ -3,6 +3,7 @@
 //! hyper only borrows the stream, so the server can speak and close after hyper has ended.
 
 use super::frames::Frames;
+use super::send_file::FileSend;
 use super::stream::Stream;
 use hyper::rt::ReadBufCursor;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -68,6 +69,17 @@ pub(super) struct Http1State {
     pub(super) is_lent: Cell<bool>,
     /// How much has gone ahead of hyper, and is to be left out of what it writes next.
     pub(super) sent_ahead: Cell<u64>,
+    pub(super) file: RefCell<Option<Box<FileSend>>>,
+}
+
+impl Http1State {
+    /// Takes as much of `parts` as has been sent ahead for written, and says how much that is.
+    pub(super) fn leave_out(&self, parts: &[IoSlice<'_>]) -> usize {
+        let ahead = self.sent_ahead.get();
+        let count = parts.iter().map(|part| part.len() as u64).sum::<u64>().min(ahead);
+        self.sent_ahead.set(ahead - count);
+        count as usize
+    }
 }
 
 pub(super) struct Link {
@@ -95,6 +107,8 @@ pub(super) struct Link {
     pub(super) http1: Http1State,
     /// It is busy, so hyper's state is kept between its requests.
     pub(super) keeps_state: Cell<bool>,
+    /// The period in which it was last counted as active, though it keeps no state.
+    pub(super) returned_in: Cell<Option<u32>>,
     pub(super) has_moved: Cell<bool>,
     /// Set if it speaks HTTP/2.
     pub(super) frames: OnceCell<Box<RefCell<Frames>>>,
@@ -130,6 +144,7 @@ impl Link {
             keeps_alive: Cell::new(false),
             http1: Http1State::default(),
             keeps_state: Cell::new(false),
+            returned_in: Cell::new(None),
             has_moved: Cell::new(false),
             frames: OnceCell::new(),
             is_closing: Cell::new(false),
@@ -155,6 +170,11 @@ impl Link {
     #[inline]
     pub(super) fn with_stream<T>(&self, work: impl FnOnce(&mut Stream) -> T) -> Option<T> {
         self.stream.borrow_mut().as_mut().map(work)
+    }
+
+    /// Whether it has a stream, and no TLS on that.
+    pub(super) fn is_plain(&self) -> bool {
+        matches!(*self.stream.borrow(), Some(Stream::Plain(_)))
     }
 
     pub(super) fn with_socket<T>(&self, work: impl FnOnce(&Socket) -> T) -> Option<T> {

@@ -8,6 +8,7 @@ mod head;
 mod refusal;
 mod reply;
 mod request;
+mod send_file;
 mod streaming;
 
 mod activity;

@@ -3,14 +3,17 @@
 use super::head::Asked;
 use super::link::{InProgress, Link, Pause, Unwritten};
 use super::refusal::Refusal;
+use super::send_file::{self, FILLER};
 use super::streaming::Outlet;
 use crate::http::BoxError;
+use crate::http::file::Extent;
 use bytes::{Buf, Bytes};
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::header::CONTENT_LENGTH;
 use hyper::http::response::Parts;
 use hyper::{Response, StatusCode, Version};
 use pin_project_lite::pin_project;
+use std::io::IoSlice;
 use std::mem;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -35,13 +38,18 @@ fn has_body(asked: Asked, status: StatusCode) -> bool {
 }
 
 #[inline]
-pub(super) fn of_known_length<B: Body>(
+pub(super) fn of_known_length<B: Body + 'static>(
     link: &Rc<Link>,
     asked: Asked,
     response: Response<B>,
 ) -> Reply<B> {
     if has_body(asked, response.status()) {
-        return response.map(|body| ReplyBody::new(link, Content::Known { body }));
+        let content = |extent: Option<Extent>, body| match extent {
+            Some(extent) => Content::File { extent: Some(extent.into()) },
+            None => Content::Known { body },
+        };
+        let extent = send_file::extent_for(link, &response);
+        return response.map(|body| ReplyBody::new(link, content(extent, body)));
     }
     let len = response.body().size_hint().exact();
     without_body(link, asked, response.into_parts().0, len)
@@ -78,6 +86,7 @@ pin_project! {
         Known { #[pin] body: B },
         Streamed { frames: Outlet, is_chunked: bool },
         Text { text: &'static str },
+        File { extent: Option<Box<Extent>> },
     }
 }
 
@@ -107,6 +116,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ReplyBody<B> {
     ) -> Poll<Option<Result<Frame<Data>, BoxError>>> {
         let this = self.project();
         let link = &this.in_progress.0;
+        let mut filler = 0;
         let polled = match this.content.project() {
             ContentProjection::Known { body } => body.poll_frame(cx).map_err(Into::into),
             ContentProjection::Streamed { frames, is_chunked } => {
@@ -118,8 +128,13 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ReplyBody<B> {
                 let text = Some(mem::take(text)).filter(|text| !text.is_empty());
                 Poll::Ready(text.map(|text| Ok(Frame::data(text.into()))))
             }
+            ContentProjection::File { extent } => Poll::Ready(extent.take().map(|extent| {
+                filler = send_file::prepare(link, *extent)?;
+                Ok(Frame::data(Bytes::new()))
+            })),
         };
-        polled.map_ok(|frame| frame.map_data(|bytes| Data { bytes, _count: Unwritten::new(link) }))
+        let data = |bytes| Data { bytes, filler, _count: Unwritten::new(link) };
+        polled.map_ok(|frame| frame.map_data(data))
     }
 
     #[inline]
@@ -128,6 +143,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ReplyBody<B> {
             Content::Known { body } => body.is_end_stream(),
             Content::Streamed { frames, .. } => frames.has_ended(),
             Content::Text { text } => text.is_empty(),
+            Content::File { extent } => extent.is_none(),
         }
     }
 
@@ -137,6 +153,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ReplyBody<B> {
             Content::Known { body } => body.size_hint(),
             Content::Streamed { .. } => SizeHint::default(),
             Content::Text { text } => SizeHint::with_exact(text.len() as u64),
+            Content::File { extent } => {
+                SizeHint::with_exact(extent.as_deref().map_or(0, Extent::len))
+            }
         }
     }
 }
@@ -144,22 +163,34 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ReplyBody<B> {
 /// Bytes that hyper drops when they have been written, or their stream has been reset.
 pub(super) struct Data {
     bytes: Bytes,
+    /// How much [filler](send_file) it is, in place of any bytes.
+    filler: usize,
     _count: Unwritten,
 }
 
 impl Buf for Data {
     #[inline]
     fn remaining(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() + self.filler
     }
 
     #[inline]
     fn chunk(&self) -> &[u8] {
-        &self.bytes
+        if self.filler == 0 { &self.bytes } else { &FILLER[..self.filler.min(FILLER.len())] }
+    }
+
+    #[inline]
+    fn chunks_vectored<'a>(&'a self, parts: &mut [IoSlice<'a>]) -> usize {
+        if self.filler == 0 {
+            return self.bytes.chunks_vectored(parts);
+        }
+        let lens =
+            (0..self.filler).step_by(FILLER.len()).map(|at| FILLER.len().min(self.filler - at));
+        parts.iter_mut().zip(lens).map(|(part, len)| *part = IoSlice::new(&FILLER[..len])).count()
     }
 
     #[inline]
     fn advance(&mut self, count: usize) {
-        self.bytes.advance(count);
+        if self.filler == 0 { self.bytes.advance(count) } else { self.filler -= count }
     }
 }

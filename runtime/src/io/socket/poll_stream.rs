@@ -159,7 +159,7 @@ impl PollStream {
     }
 }
 
-/// For addresses and options. Do not receive or send on it meanwhile.
+/// For addresses and options. Do not receive on it, or send before a flush has ended.
 impl AsRef<Socket> for PollStream {
     fn as_ref(&self) -> &Socket {
         &self.socket
