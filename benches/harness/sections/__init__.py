@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from ..bench import Bench
-from . import echo, files, growth, micro, overload, races, services, udp
+from . import connections, echo, files, growth, micro, overload, races, services, udp, web
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,12 @@ SECTIONS = {
     "idle": Section("Memory per idle connection", echo.idle, ECHO),
     "observed": Section("Echo with histograms and stall detector", echo.observed, ("load", "echo")),
     "proxy": Section("TCP proxy beside HAProxy", services.proxy, ("load", "bare", "proxy")),
+    "http": Section("axum over HTTP/1.1 and HTTP/2", partial(web.routes, "http"), ("web",)),
+    "https": Section("axum over TLS", partial(web.routes, "https"), ("web",)),
+    "static": Section("A file over HTTP beside nginx", web.static, ("web",)),
+    "http-idle": Section("Memory per idle HTTP/1.1 connection", web.idle, ("web",)),
+    "churn": Section("Short connections", connections.churn, ("load", "echo", "on-tokio", "web")),
+    "skew": Section("Heavy clients on one of two cores", connections.skew, ("load", "web")),
     "hello": Section("axum `/hello`", services.hello, ("load", "on-tokio", "gateway")),
     "udp": Section("UDP echo", udp.run, ("load", "udp-ringfence", "udp-peers")),
     "reads": Section("File reads, cached and not", files.reads, FILES),

@@ -71,4 +71,4 @@ def hello(bench: Bench) -> None:
     }
     samples = bench.interleave("hello", entries, rounds=9, slices=14)
     cpu_table(bench, samples, "tokio", "256 connections")
-    bench.report.target("axum `/hello`, CPU", samples.ratio("ringfence", "tokio", "cpu_ns"), 0.9)
+    bench.report.target("axum `/hello`, CPU", samples.ratio("ringfence", "tokio", "cpu_ns"), 0.8)

@@ -87,7 +87,7 @@ impl Exchange {
 }
 
 /// Where the date is in `reply`, or `None` while the reply is incomplete.
-fn date_of_whole(reply: &[u8]) -> Result<Option<Range<usize>>> {
+pub fn date_of_whole(reply: &[u8]) -> Result<Option<Range<usize>>> {
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut head = httparse::Response::new(&mut headers);
     let httparse::Status::Complete(head_len) = head.parse(reply)? else { return Ok(None) };
@@ -102,7 +102,7 @@ fn date_of_whole(reply: &[u8]) -> Result<Option<Range<usize>>> {
     Ok((reply.len() >= head_len + body_len).then_some(date_start..date_start + date.len()))
 }
 
-fn connect(server: SocketAddr) -> Result<TcpStream> {
+pub fn connect(server: SocketAddr) -> Result<TcpStream> {
     let stream = TcpStream::connect_timeout(&server, PATIENCE)?;
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(PATIENCE))?;

@@ -1,10 +1,12 @@
 //! The load generator. It talks only to loopback addresses.
 
 mod backend;
+mod churn;
 mod closed_loop;
 mod exchange;
 mod idle;
 mod open_loop;
+mod skew;
 mod udp;
 
 use std::net::SocketAddr;
@@ -16,6 +18,10 @@ use clap::Parser;
 enum Command {
     /// Keep one request in flight on each connection, for one slice per line of standard input.
     Closed(closed_loop::Flags),
+    /// Connect, send one request and close, for one slice per line of standard input.
+    Churn(churn::Flags),
+    /// Start heavy clients on one of the server's two threads, and watch the load even out.
+    Skew(Target),
     /// Measure the server's resident memory per idle connection.
     Idle(idle::Flags),
     /// Offer a fan-out service requests at a fixed rate, and be its backend.
@@ -46,6 +52,8 @@ fn main() -> Result<()> {
     lab::process::raise_descriptor_limit()?;
     match command {
         Command::Closed(flags) => closed_loop::run(&flags),
+        Command::Churn(flags) => churn::run(&flags),
+        Command::Skew(target) => skew::run(&target),
         Command::Idle(flags) => idle::run(&flags),
         Command::Overload(flags) => open_loop::run(&flags),
         Command::Udp(flags) => udp::run(&flags),
