@@ -2,12 +2,16 @@
 
 use crate::datagram::udp_pair;
 use ringfence::io::DatagramSocket;
+use ringfence::task::yield_now;
 use ringfence_net::{Ecn, RecvBatch, Transmit, UdpOptions, UdpSocket};
 use ringfence_testkit::*;
 use socket2::SockRef;
+use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
+use std::pin::pin;
+use std::task::Poll;
 
 fn set_option(socket: &impl AsFd, level: i32, name: i32, value: i32) {
     let fd = socket.as_fd().as_raw_fd();
@@ -209,6 +213,28 @@ fn a_socket_that_comes_with_gro_set_gives_one_datagram_a_call() {
         sender.send_batch(&mut vec![Transmit::new(b"aabb").segment_size(2)]).await?;
         assert_eq!(*receiver.recv(pool, 99).await?.buf, *b"aa");
         assert_eq!(*receiver.recv(pool, 99).await?.buf, *b"bb");
+        Ok(())
+    });
+}
+
+/// A socket that sends much leaves epoll, unless a call waits there.
+#[test]
+fn a_receive_is_woken_whether_it_began_before_or_after_many_sends() {
+    with_real_pools(async |pool| {
+        let (busy, peer) = udp_pair()?;
+        for sends_while_waiting in [0, 600, 0] {
+            let mut receiving = pin!(busy.recv(pool, 9));
+            assert!(poll_fn(|cx| Poll::Ready(receiving.as_mut().poll(cx).is_pending())).await);
+            yield_now().await?;
+            for _ in 0..sends_while_waiting {
+                busy.send("out").await?;
+            }
+            peer.send("in").await?;
+            assert_eq!(*receiving.await?.buf, *b"in");
+            for _ in 0..600 {
+                busy.send("out").await?;
+            }
+        }
         Ok(())
     });
 }

@@ -9,6 +9,10 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::ptr;
 use std::rc::Weak;
 
+/// The kernel tells epoll of each message that a datagram socket sends. So many of those cost several
+/// times as much as leaving epoll and coming back.
+const SENDS_WORTH_LEAVING: u32 = 256;
+
 #[derive(Default)]
 pub(super) struct Side {
     pub(super) blocked: bool,
@@ -23,6 +27,8 @@ pub(super) struct Source {
     pub(super) short_read_drains: bool,
     /// Set once a write has blocked. Before that, each datagram sent would be an event for nobody.
     pub(super) watches_writes: bool,
+    /// Messages sent on a datagram socket since a request last waited for it.
+    pub(super) sent_unawaited: u32,
 }
 
 pub(super) struct Registry {
@@ -46,6 +52,17 @@ impl Registration {
     pub(super) fn with_reading_side<T>(&self, work: impl FnOnce(&mut Side) -> T) -> Option<T> {
         let registry = self.registry.upgrade()?;
         Some(work(&mut registry.sources.borrow_mut()[self.source as usize].sides[0]))
+    }
+
+    /// Counts messages that were sent. Returns whether the socket is so busy that it is better off
+    /// unregistered until it next has to wait.
+    #[inline]
+    pub(super) fn is_wasted_after(&self, messages: usize) -> bool {
+        let Some(registry) = self.registry.upgrade() else { return true };
+        let source = &mut registry.sources.borrow_mut()[self.source as usize];
+        source.sent_unawaited = source.sent_unawaited.saturating_add(messages as u32);
+        source.sent_unawaited >= SENDS_WORTH_LEAVING
+            && source.sides.iter().all(|side| side.waiting.is_empty())
     }
 
     /// Takes the descriptor out of epoll. Requests that wait for it stay, until they are cancelled.

@@ -59,7 +59,13 @@ impl SharedFd {
             Some(to) => SockRef::from(&fd).send_to_with_flags(bytes, to, libc::MSG_NOSIGNAL)?,
             None => SockRef::from(&fd).send_with_flags(bytes, libc::MSG_NOSIGNAL)?,
         };
+        self.after_sending(1);
         Ok(())
+    }
+
+    #[inline]
+    fn after_sending(&self, messages: usize) {
+        self.registration.borrow_mut().take_if(|it| it.is_wasted_after(messages));
     }
 
     /// The length of the next datagram of a real socket.

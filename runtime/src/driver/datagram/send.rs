@@ -190,6 +190,7 @@ impl Sender {
             }
             outcome => outcome,
         }?;
+        socket.after_sending(count);
         let Position { transmit, offset } = self.messages[count - 1].end;
         batch.drain(..transmit);
         batch.iter_mut().take(1).for_each(|next| next.bytes = &next.bytes[offset..]);

@@ -119,6 +119,7 @@ impl Readiness {
             sides: Default::default(),
             short_read_drains: is_tcp,
             watches_writes,
+            sent_unawaited: 0,
         });
         let registry = Rc::downgrade(&self.registry);
         handle.registration.replace(Some(Registration {
@@ -142,7 +143,9 @@ impl Readiness {
 
     #[inline]
     pub(super) fn park(&self, place: Place, id: OpId) {
-        self.side(place, |side| side.waiting.push(id));
+        let source = &mut self.registry.sources.borrow_mut()[place.source as usize];
+        source.sides[place.direction as usize].waiting.push(id);
+        source.sent_unawaited = 0;
     }
 
     pub(super) fn unpark(&self, place: Place, id: OpId) {
