@@ -1,6 +1,7 @@
 //! Which core a thread is running.
 
 use super::Core;
+use crate::tree::Count;
 use crate::util::OnDrop;
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
@@ -53,5 +54,13 @@ impl Core {
             ptr::eq(CURRENT.get(), self),
             "this belongs to a ringfence runtime other than the one, if any, that is running"
         );
+    }
+}
+
+/// Counts work that the caller turns away, in the [metrics](crate::observe::ScopeMetrics::refusals) of its scope.
+/// Outside a runtime it does nothing.
+pub fn count_refusal(reason: &'static str) {
+    if let Some(core) = Core::try_current() {
+        core.tree.count(core.node(), Count::Refusal(reason));
     }
 }

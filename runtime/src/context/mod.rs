@@ -15,6 +15,7 @@ pub(crate) mod span;
 mod wait;
 mod waker;
 
+pub use current::count_refusal;
 pub(crate) use frame::Loser;
 pub(crate) use poll_tracker::PollTracker;
 pub(crate) use wait::Wait;

@@ -42,16 +42,9 @@ pub use snapshot::{CoreSnapshot, CoreStatus, Snapshot};
 pub use stats::{Stats, stats};
 pub use timeline::{Lifetime, Timeline};
 
-use crate::context::Core;
-use crate::tree::Count;
+pub use crate::context::count_refusal;
 
-/// Counts work that the caller turns away, in the [metrics](ScopeMetrics::refusals) of its scope.
-/// Outside a runtime it does nothing.
-pub fn count_refusal(reason: &'static str) {
-    if let Some(core) = Core::try_current() {
-        core.tree.count(core.node(), Count::Refusal(reason));
-    }
-}
+use crate::context::Core;
 
 /// The trace id that the caller has inherited, if any.
 #[must_use]

@@ -8,13 +8,34 @@ use std::future::poll_fn;
 use std::mem;
 use std::task::{Poll, Waker};
 
-/// Permits that are given back go straight to the oldest waiter once they are enough for it. So no
-/// newcomer can overtake, and a waiter that is not being polled holds up its own permits only.
+/// Where a waiter joins the queue. Only a queue that is overloaded uses any but the back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Position {
+    /// Ahead of all but those who joined here before.
+    Front,
+    /// Ahead of all but those at the front, so the newest is first.
+    Top,
+    Back,
+}
+
+impl Position {
+    /// The ticket of the `number`th waiter. The lowest is served first.
+    fn ticket(self, number: u64) -> u64 {
+        match self {
+            Position::Front => number,
+            Position::Top => (1 << 63) - number,
+            Position::Back => (1 << 63) + number,
+        }
+    }
+}
+
+/// Permits that are given back go straight to the first waiter once they are enough for it. So no
+/// newcomer can snatch them, and a waiter that is not being polled holds up its own permits only.
 #[derive(Default)]
 pub(crate) struct FairPermits {
     free: usize,
     closed: bool,
-    last_ticket: u64,
+    waits: u64,
     /// How many each waiter wants. A ticket that is no longer here has been granted them.
     waiting: BTreeMap<u64, (usize, Waker)>,
 }
@@ -45,8 +66,8 @@ impl FairPermits {
     #[inline]
     pub(crate) fn give(&mut self, count: usize, to_wake: &mut ToWake) {
         self.free = self.free.saturating_add(count);
-        while let Some(oldest) = self.waiting.first_entry().filter(|it| it.get().0 <= self.free) {
-            let (wanted, waker) = oldest.remove();
+        while let Some(first) = self.waiting.first_entry().filter(|it| it.get().0 <= self.free) {
+            let (wanted, waker) = first.remove();
             self.free -= wanted;
             to_wake.push(waker);
         }
@@ -66,6 +87,7 @@ impl FairPermits {
         count: usize,
         ticket: &mut Option<u64>,
         waker: &mut Option<Waker>,
+        position: impl FnOnce() -> Position,
     ) -> Poll<bool> {
         let granted = match ticket {
             Some(ticket) => !self.waiting.contains_key(ticket),
@@ -76,8 +98,8 @@ impl FairPermits {
             return Poll::Ready(!self.closed);
         }
         if let Some(new) = waker.take() {
-            self.last_ticket += 1;
-            let ticket = *ticket.get_or_insert(self.last_ticket);
+            self.waits += 1;
+            let ticket = *ticket.get_or_insert_with(|| position().ticket(self.waits));
             *waker = self.waiting.insert(ticket, (count, new)).map(|(_, old)| old);
         }
         Poll::Pending
@@ -101,16 +123,17 @@ pub(crate) fn with_permit<S, U>(
     permits: fn(&mut S) -> &mut FairPermits,
     spend: impl FnMut(&mut S, &mut ToWake) -> U,
 ) -> impl Future<Output = Result<Option<U>, Cancelled>> {
-    with_permits(name, 1, state, permits, spend)
+    with_permits(name, 1, state, permits, || Position::Back, spend)
 }
 
-/// [`with_permit`], for `count` of them at once.
+/// [`with_permit`], for `count` of them at once. If it has to wait, it asks for its `position`, once.
 #[inline]
 pub(super) fn with_permits<S, U>(
     name: &'static str,
     count: usize,
     state: &impl Lock<S>,
     permits: fn(&mut S) -> &mut FairPermits,
+    mut position: impl FnMut() -> Position,
     mut spend: impl FnMut(&mut S, &mut ToWake) -> U,
 ) -> impl Future<Output = Result<Option<U>, Cancelled>> {
     let mut place = Place { state, permits, count, ticket: None };
@@ -118,7 +141,7 @@ pub(super) fn with_permits<S, U>(
         let Place { state, permits, ticket, .. } = &mut place;
         let mut poll = |mut waker| {
             state.update(|state, to_wake| {
-                let taken = permits(state).poll_take(count, ticket, &mut waker);
+                let taken = permits(state).poll_take(count, ticket, &mut waker, &mut position);
                 taken.map(|taken| taken.then(|| spend(state, to_wake)))
             })
         };

@@ -1,6 +1,6 @@
 //! A fair counter for one core: what the semaphore, the locks and the event wait on.
 
-use super::fair_permits::with_permits;
+use super::fair_permits::{Position, with_permits};
 use super::{FairPermits, Lock};
 use crate::error::Cancelled;
 use std::cell::RefCell;
@@ -46,7 +46,17 @@ impl Permits {
         name: &'static str,
         count: usize,
     ) -> impl Future<Output = Result<Option<()>, Cancelled>> {
-        with_permits(name, count, &self.0, |permits| permits, |_, _| ())
+        self.take_at(name, count, || Position::Back)
+    }
+
+    #[inline]
+    pub(super) fn take_at(
+        &self,
+        name: &'static str,
+        count: usize,
+        position: impl FnMut() -> Position,
+    ) -> impl Future<Output = Result<Option<()>, Cancelled>> {
+        with_permits(name, count, &self.0, |permits| permits, position, |_, _| ())
     }
 
     #[inline]
