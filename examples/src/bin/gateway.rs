@@ -98,8 +98,15 @@ fn serve(flags: &Flags) -> io::Result<Stopped> {
 async fn page(
     State(gateway): State<Local<Rc<Gateway>>>,
 ) -> Result<Json<Page>, (StatusCode, String)> {
-    let page = Local::new(async move { gateway.page().await.map_err(|error| error.to_string()) });
-    page.await.map(Json).map_err(|why| (StatusCode::BAD_GATEWAY, why))
+    Local::new(async move { gateway.page().await.map(Json).map_err(refusal) }).await
+}
+
+fn refusal(error: ScopeError<io::Error>) -> (StatusCode, String) {
+    let why = error.to_string();
+    match error.into_cause().kind() {
+        io::ErrorKind::ResourceBusy => (StatusCode::SERVICE_UNAVAILABLE, why),
+        _ => (StatusCode::BAD_GATEWAY, why),
+    }
 }
 
 impl Gateway {

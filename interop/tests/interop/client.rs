@@ -2,6 +2,7 @@
 
 mod heads;
 mod nginx;
+mod overload;
 mod repeats;
 mod scripted;
 mod sharing;

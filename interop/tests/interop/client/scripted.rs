@@ -167,6 +167,11 @@ impl Peer {
         self.write_frame(GOAWAY, 0, 0, &payload).await;
     }
 
+    /// Whether the client sends more, or else closes the connection.
+    pub(super) async fn has_more(&mut self) -> bool {
+        self.stream.read_u8().await.is_ok()
+    }
+
     /// Waits for the client to close the connection.
     pub(super) async fn closed(mut self) {
         let _ = self.stream.read_to_end(&mut Vec::new()).await;

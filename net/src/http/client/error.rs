@@ -1,5 +1,6 @@
 //! Why a request got no whole reply.
 
+use ringfence::sync::LimitError;
 use ringfence::{Cancelled, Reason};
 use std::error::Error;
 use std::time::Duration;
@@ -17,6 +18,9 @@ pub enum ClientError {
     ConnectTimeout(Duration),
     /// The pool timeout, of this length, ran out. Nothing was sent.
     PoolTimeout(Duration),
+    /// The origin has more of such requests than it can answer in time. Nothing was sent. A service
+    /// answers this with 503.
+    Overloaded,
     /// Requests to this many other origins are in progress. Nothing was sent.
     TooManyOrigins(usize),
     /// The read timeout, of this length, ran out.
@@ -51,6 +55,9 @@ impl fmt::Display for ClientError {
             Self::PoolTimeout(limit) => {
                 write!(f, "pool timeout: no free slot in {limit:?}; see `max_requests`")
             }
+            Self::Overloaded => {
+                f.write_str("the origin is overloaded, so nothing was sent: try again later")
+            }
             Self::TooManyOrigins(limit) => write!(f, "{limit} origins are busy; see `max_origins`"),
             Self::ReadTimeout(limit) => write!(f, "read timeout: no progress for {limit:?}"),
             Self::Exchange(error) => write!(f, "the exchange failed: {error}"),
@@ -76,13 +83,23 @@ impl From<Cancelled> for ClientError {
     }
 }
 
-/// A timeout is `TimedOut`, and a cancellation stays one for [`Cancelled::from_io`].
+impl From<LimitError> for ClientError {
+    fn from(error: LimitError) -> ClientError {
+        match error {
+            LimitError::Cancelled(cancelled) => cancelled.into(),
+            _ => ClientError::Overloaded,
+        }
+    }
+}
+
+/// A timeout is `TimedOut`, an overload `ResourceBusy`, and a cancellation stays one for [`Cancelled::from_io`].
 impl From<ClientError> for io::Error {
     fn from(error: ClientError) -> io::Error {
         let kind = match &error {
             ClientError::Cancelled(cancelled) => return (*cancelled).into(),
             ClientError::Connect(error) => error.kind(),
             ClientError::Invalid(_) => io::ErrorKind::InvalidInput,
+            ClientError::Overloaded => io::ErrorKind::ResourceBusy,
             error if error.is_timeout() => io::ErrorKind::TimedOut,
             _ => io::ErrorKind::Other,
         };

@@ -2,6 +2,7 @@
 
 use super::error::ClientError;
 use super::origin::{Origin, host_and_port};
+use super::routes::Route;
 use hyper::body::Body;
 use hyper::header::{
     CONNECTION, CONTENT_LENGTH, HOST, HeaderMap, HeaderValue, TE, TRANSFER_ENCODING,
@@ -42,6 +43,10 @@ impl Head {
     pub(super) fn is_idempotent(&self) -> bool {
         self.request.method().is_idempotent()
             || self.request.headers().contains_key("idempotency-key")
+    }
+
+    pub(super) fn route(&self) -> Route {
+        Route::new(self.request.method(), self.request.uri().path())
     }
 
     pub(super) fn wants_only_a_head(&self) -> bool {

@@ -3,6 +3,7 @@
 mod error;
 
 mod origin;
+mod routes;
 
 mod head;
 mod settings;
@@ -39,7 +40,7 @@ use head::Head;
 use http_body_util::Empty;
 use hyper::body::Body;
 use hyper::{Request, Response, StatusCode, Uri};
-use pool::Pool;
+use pool::{Pool, Slot};
 use repeat::{Fate, Repeats};
 use ringfence::time::sleep;
 use ringfence::{Local, Spawner};
@@ -55,7 +56,8 @@ use upload::Upload;
 /// scope and close with it.
 ///
 /// To servers on loopback or a private network it passes on the caller's deadline as `grpc-timeout`,
-/// and its trace as `traceparent` and `tracestate`. It does not follow redirects, upgrade connections
+/// and its trace as `traceparent` and `tracestate`. Each route of an origin has an
+/// [`AdaptiveLimit`](ringfence::sync::AdaptiveLimit), which acts only under overload. It does not follow redirects, upgrade connections
 /// or use proxies.
 #[derive(Clone)]
 pub struct Client(Rc<Pool>);
@@ -114,19 +116,28 @@ impl Client {
         } else {
             Some(Source::new(Feed::start(Source::new(body, head.length), &self.0.scope)?, None))
         };
-        self.send_until_answered(&head, source).await
+        let (slot, admission) = self.0.slot(&head).await?;
+        let outcome = self.send_until_answered(&head, source, slot).await;
+        let is_given_up =
+            |it: &ClientError| it.is_timeout() || matches!(it, ClientError::Cancelled(_));
+        if !outcome.as_ref().is_err_and(is_given_up) {
+            admission.answered();
+        }
+        outcome
     }
 
     async fn send_until_answered(
         &self,
         head: &Head,
         mut source: Option<Source>,
+        slot: Slot,
     ) -> Result<Response<ReplyBody>, ClientError> {
         let Client(pool) = self;
         let ClientBuilder { read_timeout, connect_timeout, .. } = pool.settings;
-        let (slot, mut repeats) = (pool.slot(&head.origin).await?, Repeats::default());
+        let (mut repeats, budget) = (Repeats::default(), slot.repeat_budget());
         loop {
-            let lease = pool.lease(&slot, &head.origin, repeats.needs_new_connection()).await?;
+            let lease =
+                pool.lease(&slot, &head.origin, repeats.needs_new_connection(budget)).await?;
             let attempt = Attempt { lease, upload: source.take().map(Upload::new), read_timeout };
             let sending = attempt.lease.connection().send(head, attempt.upload.as_ref());
             let (fate, outcome) = match attempt.patiently(sending).await? {
@@ -134,13 +145,17 @@ impl Client {
                 Ok(reply) if reply.status() == StatusCode::REQUEST_TIMEOUT => {
                     (Fate::Unanswered, Ok(reply))
                 }
-                Ok(reply) => return ReplyBody::attach(reply, attempt, slot).await,
+                Ok(reply) => {
+                    budget.note_answer();
+                    return ReplyBody::attach(reply, attempt, slot).await;
+                }
                 Err(no_reply) => (no_reply.fate, Err(no_reply.error)),
             };
             let is_safe = head.is_idempotent() && attempt.lease.is_reused;
             let can_replay = attempt.upload.as_ref().is_none_or(|upload| upload.can_replay());
-            let pause = repeats.pause_after(fate, is_safe, connect_timeout).filter(|_| can_replay);
-            let Some(pause) = pause else {
+            let pause =
+                can_replay.then(|| repeats.pause_after(fate, is_safe, connect_timeout, budget));
+            let Some(Some(pause)) = pause else {
                 let reply = outcome.map_err(|error| attempt.explain(error))?;
                 return ReplyBody::attach(reply, attempt, slot).await;
             };

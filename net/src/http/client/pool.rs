@@ -2,14 +2,20 @@
 
 use super::connection::Connection;
 use super::error::ClientError;
+use super::head::Head;
 use super::origin::Origin;
+use super::repeat::RepeatBudget;
+use super::routes::Routes;
 use super::settings::ClientBuilder;
-use ringfence::sync::{Mutex, Permit, Semaphore};
+use crate::http::unless;
+use ringfence::observe::count_refusal;
+use ringfence::sync::{Admission, Mutex, Permit, Semaphore};
 use ringfence::task::check_cancelled;
 use ringfence::time::{now, sleep, within};
 use ringfence::{Reason, Spawner};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
@@ -28,6 +34,8 @@ pub(super) struct Pool {
 struct OriginPool {
     /// One for each request. A connection is opened only when none has room, so this bounds those too.
     slots: Semaphore,
+    routes: Routes,
+    repeats: RepeatBudget,
     /// Those that may get another request, with the last used at the end. One that speaks HTTP/2
     /// stays here while it is used.
     connections: RefCell<Vec<Rc<Pooled>>>,
@@ -66,10 +74,22 @@ impl Pool {
         Rc::new(Pool { settings, scope, origins, is_sweeping })
     }
 
-    pub(super) async fn slot(self: &Rc<Self>, origin: &Origin) -> Result<Slot, ClientError> {
-        let (origin, limit) = (self.origin(origin)?, self.settings.pool_timeout);
-        let _permit = limited(limit, ClientError::PoolTimeout, origin.slots.acquire()).await??;
-        Ok(Slot { origin, _permit })
+    pub(super) async fn slot(
+        self: &Rc<Self>,
+        head: &Head,
+    ) -> Result<(Slot, Admission), ClientError> {
+        let (origin, timeout) = (self.origin(&head.origin)?, self.settings.pool_timeout);
+        let waiting = async {
+            let admission = origin.routes.limit_of(head.route()).acquire().await?;
+            Ok::<_, ClientError>((origin.slots.acquire().await?, admission))
+        };
+        // Not a deadline, for the queues must see only the caller's own.
+        let Some(admitted) = unless(pin!(waiting), sleep(timeout)).await else {
+            check_cancelled()?;
+            count_refusal("pool_timeout");
+            return Err(ClientError::PoolTimeout(timeout));
+        };
+        admitted.map(|(_permit, admission)| (Slot { origin, _permit }, admission))
     }
 
     /// With `skip_idle`, a connection that speaks HTTP/1.1 is always a new one.
@@ -118,6 +138,8 @@ impl Pool {
         }
         let origin = Rc::new(OriginPool {
             slots: Semaphore::new(self.settings.max_requests),
+            routes: Routes::default(),
+            repeats: RepeatBudget::default(),
             connections: RefCell::default(),
             connecting: Mutex::new(()),
             may_share: Cell::new(key.is_secure || self.settings.plain_http2),
@@ -155,6 +177,12 @@ async fn limited<T>(
         Ok(()) if cancelled.reason() == Reason::Deadline => expired(limit),
         outer => outer.err().unwrap_or(cancelled).into(),
     })
+}
+
+impl Slot {
+    pub(super) fn repeat_budget(&self) -> &RepeatBudget {
+        &self.origin.repeats
+    }
 }
 
 impl OriginPool {

@@ -2,15 +2,49 @@
 //!
 //! A request that the server provably did not process is sent again, whatever its method. One that
 //! may have been processed is sent again once, and only if it is idempotent, and its connection
-//! had been open before and ended with no reply. Either way, its body must be replayable.
+//! had been open before and ended with no reply, and the origin's budget allows it. Either way, its body
+//! must be replayable.
 
 use crate::http::BoxError;
+use ringfence::observe::count_refusal;
 use ringfence::time::now;
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 /// Two repeats go at once. Then the pauses double from the first to the last of these.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LAST_PAUSE: Duration = Duration::from_millis(100);
+
+/// Each answered request earns this part of a repeat, and this many repeats can be saved up. That is
+/// enough for a whole default pool of connections that the server has closed at once.
+const ANSWERS_PER_REPEAT: u32 = 5;
+const SAVED_REPEATS: u32 = 256;
+
+/// Bounds the repeats of requests that may have been processed, so that they cannot feed an overload.
+#[derive(Default)]
+pub(super) struct RepeatBudget {
+    /// In answers.
+    debt: Cell<u32>,
+}
+
+impl RepeatBudget {
+    pub(super) fn note_answer(&self) {
+        self.debt.update(|debt| debt.saturating_sub(1));
+    }
+
+    fn is_spent(&self) -> bool {
+        self.debt.get() > (SAVED_REPEATS - 1) * ANSWERS_PER_REPEAT
+    }
+
+    fn try_spend(&self) -> bool {
+        if self.is_spent() {
+            count_refusal("repeat_budget");
+            return false;
+        }
+        self.debt.update(|debt| debt + ANSWERS_PER_REPEAT);
+        true
+    }
+}
 
 /// What is known about a request that got no reply.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +77,7 @@ impl Repeats {
         fate: Fate,
         is_idempotent_on_reused_connection: bool,
         limit: Duration,
+        budget: &RepeatBudget,
     ) -> Option<Duration> {
         match fate {
             Fate::Unprocessed => {
@@ -53,14 +88,15 @@ impl Repeats {
             }
             Fate::Unanswered if is_idempotent_on_reused_connection && !self.was_unanswered => {
                 self.was_unanswered = true;
-                Some(Duration::ZERO)
+                budget.try_spend().then_some(Duration::ZERO)
             }
             Fate::Unanswered | Fate::Failed => None,
         }
     }
 
-    /// Whether to pass over idle connections, which the server may be closing too.
-    pub(super) fn needs_new_connection(&self) -> bool {
-        self.was_unanswered
+    /// Whether to pass over idle connections, which the server may be closing. A request that could not
+    /// be repeated does, so that a server that closes every connection after one reply fails none.
+    pub(super) fn needs_new_connection(&self, budget: &RepeatBudget) -> bool {
+        self.was_unanswered || budget.is_spent()
     }
 }
