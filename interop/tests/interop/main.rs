@@ -7,6 +7,7 @@ mod files;
 mod fixtures;
 mod malformed;
 mod moving;
+mod overload;
 mod protocols;
 mod raw;
 mod server;

@@ -1,6 +1,7 @@
 //! Descriptors, and the set-up calls that never wait.
 
 use super::registry::Registration;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::{Domain, SockAddr, SockRef, Type};
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -172,6 +173,17 @@ impl SharedFd {
 
     pub(crate) fn peer_addr(&self) -> io::Result<SockAddr> {
         on_socket!(self.peer_addr())
+    }
+
+    pub(crate) fn has_peer_finished(&self) -> bool {
+        match &self.descriptor {
+            Descriptor::Real(fd) => fd.get().is_ok_and(|fd| {
+                let wanted = PollFd::new(fd, PollFlags::from_bits_retain(libc::POLLRDHUP));
+                poll(&mut [wanted], PollTimeout::ZERO) == Ok(1)
+            }),
+            #[cfg(feature = "sim")]
+            Descriptor::Simulated(socket) => socket.has_peer_finished(),
+        }
     }
 
     /// Makes the close a reset. That fails only where there is no connection to reset.

@@ -4,6 +4,7 @@ use super::activity::Activity;
 use super::close::{Close, Ending, STALLED};
 use super::frames::MAX_STREAMS;
 use super::link::{Awaiting, Link, Verdict};
+use super::overload::Overload;
 use super::request::Requests;
 use super::stream::{Session, Stream};
 use super::watch::{Watch, until_unused};
@@ -39,6 +40,7 @@ pub(super) struct Common<S> {
     pub(super) service: S,
     pub(super) watch: Watch,
     pub(super) activity: Activity,
+    pub(super) overload: Overload,
 }
 
 /// Why a connection is no longer served here.
@@ -96,7 +98,13 @@ impl<S: HttpService, T: Into<Socket>> Handler<T> for Common<S> {
 
 impl<S: HttpService> Common<S> {
     pub(super) fn new(settings: HttpServer, service: S, activity: Activity) -> Common<S> {
-        Common { settings, service, watch: Watch::default(), activity }
+        Common {
+            settings,
+            service,
+            watch: Watch::default(),
+            activity,
+            overload: Overload::default(),
+        }
     }
 
     /// Does all that the connections need done at some time, and tells them when `stopping` ends.

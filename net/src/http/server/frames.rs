@@ -104,6 +104,8 @@ pub(super) struct Frames {
     /// The size of the latest block of fields, if that is trailers.
     trailers: Option<usize>,
     has_gone_away: bool,
+    /// Streams that the client has reset, less the requests that have started since.
+    resets: u32,
     /// A gRPC stream is often quiet for long, and has a deadline of its own.
     pub(super) carries_grpc: bool,
 }
@@ -119,8 +121,16 @@ impl Frames {
             is_head_continued: false,
             trailers: None,
             has_gone_away: false,
+            resets: 0,
             carries_grpc: false,
         }
+    }
+
+    /// Whether the client has lately given up on a request. gRPC also resets streams that went well.
+    pub(super) fn take_reset(&mut self) -> bool {
+        let has_any = self.resets > 0;
+        self.resets -= u32::from(has_any);
+        has_any && !self.carries_grpc
     }
 
     pub(super) fn note_received(&mut self, mut bytes: &[u8]) {
@@ -138,6 +148,7 @@ impl Frames {
                 CONTINUATION => self.trailers.map(|so_far| so_far + len),
                 _ => None,
             };
+            self.resets = MAX_STREAMS.min(self.resets + u32::from(kind == RST_STREAM));
             if is_new {
                 self.last_stream = stream;
             }

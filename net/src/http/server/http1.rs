@@ -6,9 +6,9 @@
 use super::MAX_HEAD;
 use super::close::{Close, Ending};
 use super::connection::Outcome;
-use super::departure::{look_after, until_left};
+use super::departure::{look_after, probe_http1, until_left};
 use super::http1_stream::{HeadSignal, Lent, is_head};
-use super::link::{Awaiting, Input, Link, Pause};
+use super::link::{Awaiting, Input, Link};
 use super::request::Requests;
 use crate::http::HttpService;
 use crate::serve::Route;
@@ -26,9 +26,6 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
-
-/// How every reply begins, so this much can be sent before there is one: a byte for each probe.
-const REPLY_START: &[u8] = b"HTTP/1.";
 
 /// How often to look for the client's end behind bytes that nobody is reading yet.
 const LOOK_BEHIND: Duration = Duration::from_millis(200);
@@ -217,22 +214,7 @@ async fn look_for_departure(link: &Link, has_ended: bool) -> Option<io::Error> {
         look_after(LOOK_BEHIND).await;
         link.has_end_arrived().then_some(())?;
     }
-    Some(until_left(link, async || probe(link).await).await)
-}
-
-async fn probe(link: &Link) -> bool {
-    match link.pause.get() {
-        Some(Pause::BeforeHead) => {
-            let ahead = link.http1.sent_ahead.get();
-            let Some(&next) = REPLY_START.get(ahead as usize) else { return false };
-            let is_sent = link.try_interject(&[next]).await;
-            link.http1.sent_ahead.set(ahead + u64::from(is_sent));
-            is_sent
-        }
-        // A chunk's size may begin with zeros, and so may that of the last.
-        Some(Pause::BeforeChunk) => link.try_interject(b"0").await,
-        None => false,
-    }
+    Some(until_left(link, async || probe_http1(link).await).await)
 }
 
 /// Waits until the owner of an upgraded connection has dropped it.

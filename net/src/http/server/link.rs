@@ -321,21 +321,18 @@ impl Link {
 
     /// Whether the client's end of the stream has arrived, though unread bytes may lie before it.
     pub(super) fn has_end_arrived(&self) -> bool {
-        self.is_signalled(libc::POLLRDHUP).unwrap_or(false)
+        self.with_socket(Socket::has_peer_finished).unwrap_or(false)
     }
 
     /// Whether the connection has been reset, or has timed out in the kernel.
     pub(super) fn is_broken(&self) -> bool {
-        let has_no_peer = || self.with_socket(|socket| socket.peer_addr().is_err());
-        self.is_signalled(0).or_else(has_no_peer).unwrap_or(true)
-    }
-
-    /// Whether the socket shows one of `events`, an error or a hang-up. The simulator cannot say.
-    fn is_signalled(&self, events: libc::c_short) -> Option<bool> {
-        self.with_socket(|socket| {
-            let wanted = PollFd::new(socket.fd()?, PollFlags::from_bits_retain(events));
-            Some(poll(&mut [wanted], PollTimeout::ZERO) == Ok(1))
-        })?
+        let is_broken = self.with_socket(|socket| match socket.fd() {
+            Some(fd) => {
+                poll(&mut [PollFd::new(fd, PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
+            }
+            None => socket.peer_addr().is_err(),
+        });
+        is_broken.unwrap_or(true)
     }
 
     #[inline]

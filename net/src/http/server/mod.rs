@@ -4,7 +4,9 @@ mod frames;
 mod link;
 mod stream;
 
+mod departure;
 mod head;
+mod overload;
 mod refusal;
 mod reply;
 mod request;
@@ -14,7 +16,6 @@ mod streaming;
 mod activity;
 mod close;
 mod connection;
-mod departure;
 mod http1;
 mod http1_stream;
 mod http2;

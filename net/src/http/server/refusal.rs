@@ -22,6 +22,12 @@ pub(super) const CANCELLED: Refusal = Refusal {
     why: "the request was cancelled",
 };
 
+pub(super) const OVERLOADED: Refusal = Refusal {
+    status: StatusCode::SERVICE_UNAVAILABLE,
+    grpc_status: Some("14"),
+    why: "the server is overloaded: try again later",
+};
+
 pub(super) const FAILED: Refusal = Refusal {
     status: StatusCode::INTERNAL_SERVER_ERROR,
     grpc_status: Some("13"),
@@ -59,6 +65,9 @@ impl Refusal {
             set("grpc-message", self.why);
         } else {
             set("content-type", "text/plain");
+            if self.status == StatusCode::SERVICE_UNAVAILABLE {
+                set("retry-after", "1");
+            }
             *response.status_mut() = self.status;
         }
         response

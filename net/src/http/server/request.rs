@@ -1,8 +1,10 @@
 //! One request: a child of its connection's scope, of which hyper holds only a handle.
 
 use super::connection::{self, Common};
+use super::departure::has_left;
 use super::head::{self, Asked, Terms};
 use super::link::{Input, Link, Pause};
+use super::overload::{Delays, Overload};
 use super::refusal::{self, Refusal};
 use super::reply::{self, Reply};
 use super::streaming;
@@ -11,6 +13,7 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Request, StatusCode, Version};
 use ringfence::observe::TraceContext;
+use ringfence::time::{now, sleep};
 use ringfence::{Cancelled, Reason, Scope, ScopeBuilder, ScopeError, Task, scope};
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -18,6 +21,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 /// What the requests of one connection have in common.
 pub(super) struct Requests<'s, 'env, S> {
@@ -29,7 +33,11 @@ pub(super) struct Requests<'s, 'env, S> {
 impl<'s, S: HttpService> Requests<'s, '_, S> {
     #[inline]
     pub(super) fn start(&self, mut request: Request<Incoming>) -> Handle<'s, S::Body> {
-        let Requests { scope: connection, link, common: Common { settings, service, .. } } = *self;
+        let Requests {
+            scope: connection,
+            link,
+            common: Common { settings, service, overload, .. },
+        } = *self;
         link.requests.update(|count| count + 1);
         let (asked, terms) = head::read(&mut request);
         if let Some(frames) = link.frames.get().filter(|_| asked.is_grpc) {
@@ -45,6 +53,14 @@ impl<'s, S: HttpService> Requests<'s, '_, S> {
         // Lent to the body, because what is moved into it is copied at every layer of the scope.
         let (mut request, budget) = (Some(request), settings.timeout.min(budget));
         let task = connection.spawn("request", async move {
+            let mut delays = Delays::start();
+            delays.is_given_up = link.frames.get().is_some_and(|it| it.borrow_mut().take_reset());
+            let is_slow = overload.is_refusing() || overload.is_long(delays.before_start);
+            if is_slow
+                && let Err(refusal) = Box::pin(wait_for_start(link, overload, &mut delays)).await
+            {
+                return Ok(reply::refuse(link, asked, refusal));
+            }
             let (mut service, mut response) = (service.clone(), None);
             let served = {
                 let settings = traced(scope("request").timeout(budget), &trace);
@@ -55,14 +71,20 @@ impl<'s, S: HttpService> Requests<'s, '_, S> {
                     Ok(())
                 }));
                 poll_fn(|cx| {
+                    delays.note_poll();
                     let polled = served.as_mut().poll(cx);
                     if polled.is_pending() {
+                        delays.note_pause();
                         link.note_change();
                     }
                     polled
                 })
                 .await
             };
+            // A layer's own timeout shows only in the status.
+            delays.is_given_up |= served.as_ref().is_err_and(|error| error.cancelled().is_some())
+                || response.as_ref().is_some_and(|it| matches!(it.status().as_u16(), 408 | 504));
+            overload.note_end(&delays, budget);
             if let Some(refusal) = served.err().and_then(refusal_for) {
                 return Ok(reply::refuse(link, asked, refusal));
             }
@@ -76,6 +98,30 @@ impl<'s, S: HttpService> Requests<'s, '_, S> {
         });
         Handle::new(link, asked, Ok(task))
     }
+}
+
+/// Holds a request back while the core is behind, or refuses it.
+async fn wait_for_start(
+    link: &Link,
+    overload: &Overload,
+    delays: &mut Delays,
+) -> Result<(), &'static Refusal> {
+    let pause = overload.admit(delays).ok_or(&refusal::OVERLOADED)?;
+    let may_have_left = overload.is_long(delays.before_start) && link.frames.get().is_none();
+    let mut is_gone = may_have_left && has_left(link, delays.before_start).await;
+    if !is_gone && !pause.is_zero() {
+        delays.note_pause();
+        link.note_change();
+        let began = now();
+        is_gone = sleep(pause).await.is_err();
+        delays.held_back = pause.min(now() - began);
+    }
+    if is_gone {
+        delays.is_given_up = true;
+        overload.note_end(delays, Duration::MAX);
+        return Err(&refusal::CANCELLED);
+    }
+    Ok(())
 }
 
 #[inline]

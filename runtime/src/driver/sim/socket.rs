@@ -71,6 +71,10 @@ impl Socket {
         self.call(|network| network.peer_addr(self.id).map(Into::into))
     }
 
+    pub(in crate::driver) fn has_peer_finished(&self) -> bool {
+        self.call(|network| network.has_peer_finished(self.id)).unwrap_or(false)
+    }
+
     /// `parts` are not all empty.
     pub(in crate::driver) fn send(&self, parts: &[io::IoSlice<'_>]) -> io::Result<usize> {
         self.call(|network| network.send(self.id, || parts.iter().map(|part| &**part)))

@@ -251,6 +251,12 @@ impl Socket {
         self.0.send_backlog()
     }
 
+    /// Whether the peer's end of the stream or a reset has arrived, though unread bytes may lie before it.
+    #[must_use]
+    pub fn has_peer_finished(&self) -> bool {
+        self.0.handle.has_peer_finished()
+    }
+
     /// Whether a send or a receive on it has ever been cancelled, refused or dropped before its
     /// end. No byte was lost, but an exchange may be half done, so a pool should not reuse it.
     #[must_use]

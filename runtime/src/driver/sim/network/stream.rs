@@ -118,6 +118,13 @@ impl Network {
         self.stream(id).ok().filter(|stream| stream.is_connected()).ok_or(libc::ENOTCONN)
     }
 
+    pub(in crate::driver::sim) fn has_peer_finished(
+        &mut self,
+        id: SocketId,
+    ) -> Result<bool, Errno> {
+        self.stream(id).map(|stream| stream.fin_received || stream.read_shut)
+    }
+
     pub(in crate::driver::sim) fn peer_addr(&mut self, id: SocketId) -> Result<SocketAddr, Errno> {
         match &self.endpoint(id).role {
             Role::Datagram(mailbox) => mailbox.peer.ok_or(libc::ENOTCONN),
