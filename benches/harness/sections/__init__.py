@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..bench import Bench
-from . import connections, echo, files, growth, micro, overload, races, services, udp, web
+from . import connections, echo, files, growth, micro, overload, races, services, surge, udp, web
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ PEERS = ("on-tokio", "on-monoio", "on-compio", "on-glommio")
 ECHO = ("load", "echo", "bare", *PEERS)
 FILES = ("files-ringfence", "files-plain")
 RUNTIMES = ("on-ringfence", *PEERS)
+SURGE = ("load", "surge")
 
 SECTIONS = {
     "echo": Section("Echo, 64 B × 256 connections", echo.headline, ECHO),
@@ -44,6 +45,14 @@ SECTIONS = {
     "races": Section("What is lost when a timeout races with I/O", races.losses, RUNTIMES),
     "overload": Section(
         "A fan-out service under overload", overload.run, ("load", "on-tokio", "on-ringfence")
+    ),
+    "surge": Section(
+        "A surge at a semaphore or a backend", surge.section("/semaphore", "/backend"), SURGE
+    ),
+    "surge-cpu": Section(
+        "A surge at the service's own CPU",
+        surge.section("/cpu", "/cpu-yielding", "/cpu-later"),
+        SURGE,
     ),
     "growth": Section("How cost grows", growth.run, ("on-ringfence",)),
     "soak": Section("Ten million timeout races", races.soak, ("on-ringfence",), default=False),

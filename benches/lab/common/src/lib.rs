@@ -9,6 +9,7 @@ pub mod process;
 pub mod race;
 pub mod ring;
 pub mod server;
+pub mod surge;
 pub mod udp;
 
 /// Prints one result.

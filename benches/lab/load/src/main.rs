@@ -7,6 +7,7 @@ mod exchange;
 mod idle;
 mod open_loop;
 mod skew;
+mod surge;
 mod udp;
 
 use std::net::SocketAddr;
@@ -28,6 +29,8 @@ enum Command {
     Overload(open_loop::Flags),
     /// Keep two bursts of datagrams in flight, for one slice per line of standard input.
     Udp(udp::Flags),
+    /// Offer an HTTP service a surge of requests, and be its backend.
+    Surge(surge::Flags),
 }
 
 /// The server under test.
@@ -57,5 +60,6 @@ fn main() -> Result<()> {
         Command::Idle(flags) => idle::run(&flags),
         Command::Overload(flags) => open_loop::run(&flags),
         Command::Udp(flags) => udp::run(&flags),
+        Command::Surge(flags) => surge::run(&flags),
     }
 }
