@@ -5,15 +5,19 @@ use std::cell::Cell;
 use std::ptr::NonNull;
 
 /// The largest allocation that is kept.
-const LARGEST: usize = 2048;
+const LARGEST: usize = 4096;
 
 /// How many bytes of each size are kept. None under a sanitizer, which must see every free.
-const KEPT: usize = if cfg!(ringfence_sanitize) { 0 } else { 64 * 1024 };
+const KEPT: usize = if cfg!(ringfence_sanitize) { 0 } else { 1 << 20 };
 
-const ALIGN: usize = align_of::<Spare>();
+/// Every size is a multiple of this.
+const STEP: usize = align_of::<Spare>();
+
+/// What is kept has this alignment, which `malloc` gives in any case.
+const ALIGN: usize = 16;
 
 /// A stack of freed allocations for each size.
-pub(crate) struct Recycler([Stack; LARGEST / ALIGN + 1]);
+pub(crate) struct Recycler([Stack; LARGEST / STEP + 1]);
 
 type Stack = Cell<Option<NonNull<Spare>>>;
 
@@ -30,10 +34,10 @@ impl Recycler {
         Recycler([const { Cell::new(None) }; _])
     }
 
-    /// The stack whose allocations have the layout of a `T`.
+    /// The stack whose allocations have the [`layout`] of a `T`.
     fn stack<T>(&self) -> Option<&Stack> {
-        const { assert!(size_of::<T>() >= size_of::<Spare>()) };
-        self.0.get(size_of::<T>() / ALIGN).filter(|_| align_of::<T>() == ALIGN)
+        const { assert!(size_of::<T>() >= size_of::<Spare>() && align_of::<T>() >= STEP) };
+        self.0.get(size_of::<T>() / STEP).filter(|_| align_of::<T>() <= ALIGN)
     }
 
     /// Room for a `T`.
@@ -46,8 +50,8 @@ impl Recycler {
             return top.cast();
         }
         // SAFETY: the size is not zero, as `stack` asserts.
-        let room = NonNull::new(unsafe { alloc::alloc(Layout::new::<T>()) });
-        room.unwrap_or_else(|| alloc::handle_alloc_error(Layout::new::<T>())).cast()
+        let room = NonNull::new(unsafe { alloc::alloc(layout::<T>()) });
+        room.unwrap_or_else(|| alloc::handle_alloc_error(layout::<T>())).cast()
     }
 
     /// Takes back room, without dropping what was in it.
@@ -66,14 +70,13 @@ impl Recycler {
             }
         }
         // SAFETY: it was allocated with this layout.
-        unsafe { alloc::dealloc(room.as_ptr().cast(), Layout::new::<T>()) };
+        unsafe { alloc::dealloc(room.as_ptr().cast(), layout::<T>()) };
     }
-}
 
-impl Drop for Recycler {
-    fn drop(&mut self) {
+    /// Frees all that is kept.
+    pub(crate) fn clear(&self) {
         for (index, stack) in self.0.iter().enumerate() {
-            let layout = Layout::from_size_align(index * ALIGN, ALIGN).expect("it is small");
+            let layout = Layout::from_size_align(index * STEP, ALIGN).expect("it is small");
             while let Some(top) = stack.get() {
                 // SAFETY: the stack owns it, and holds only allocations of this layout.
                 unsafe {
@@ -83,6 +86,16 @@ impl Drop for Recycler {
             }
         }
     }
+}
+
+impl Drop for Recycler {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+fn layout<T>() -> Layout {
+    Layout::new::<T>().align_to(ALIGN).expect("a task is far smaller than the address space")
 }
 
 #[cfg(all(test, not(ringfence_sanitize)))]
@@ -106,7 +119,7 @@ mod tests {
     fn room_is_used_again_up_to_a_bound_for_each_size() {
         let recycler = Recycler::new();
         assert_eq!(cycle::<[u64; 4]>(&recycler, 1), cycle::<[u64; 4]>(&recycler, 1));
-        cycle::<[u64; 128]>(&recycler, 1000);
+        cycle::<[u64; 128]>(&recycler, 2000);
         assert_eq!(depth::<[u64; 128]>(&recycler), KEPT / 1024);
         assert_eq!(depth::<[u64; 4]>(&recycler), 1);
     }

@@ -83,6 +83,26 @@ fn a_scope_with_children_allocates_nothing() {
     });
 }
 
+#[test]
+fn nor_do_children_that_are_many_and_large_or_aligned_to_16_bytes() {
+    if cfg!(ringfence_sanitize) {
+        return skip("under a sanitizer no allocation is used again");
+    }
+    async fn hundred<T: Copy>(held: T) -> Outcome {
+        let all = scope("all").fail_fast(async |s| {
+            for _ in 0..100 {
+                s.spawn("child", async move { Outcome::Ok(_ = std::hint::black_box(held)) });
+            }
+            Ok(())
+        });
+        Ok(all.await?)
+    }
+    on_real_backends(async || {
+        assert_eq!(allocations(async || hundred(1_u128).await).await, 0);
+        assert_eq!(allocations(async || hundred([1_u8; 1536]).await).await, 0);
+    });
+}
+
 /// More than a receive buffer, and less than a list of the rounds below would take, at a word each.
 const SMALL: usize = 32 * 1024;
 
