@@ -23,7 +23,7 @@ pub(crate) use waker::OwnWaker;
 
 use crate::driver::{Clock, Dispatcher};
 use crate::error::{Failure, Fault, Hook, Origin, Panic, Report, ReportKind};
-use crate::memory::{Arena, Recycler};
+use crate::memory::{Arena, Recycler, trim_heap};
 use crate::tree::{Deferred, NodePtr, Tree};
 use crate::util::OnDrop;
 use frame::Frame;
@@ -156,6 +156,20 @@ impl Core {
             tree.record.now.set(self.clock.now());
             tree.fire_deadlines(tree.record.now.get());
         });
+    }
+
+    /// Takes the next step, if one is due, in giving back the memory that a burst has left.
+    #[inline]
+    pub(crate) fn shrink_after_burst(&self) {
+        // In the simulator its timer would hide a deadlock.
+        if self.tree.is_large()
+            && !simulation::is_simulated()
+            && self.tree.shrink(self.tree.record.now.get())
+        {
+            self.recycler.clear();
+            self.arena.clear();
+            trim_heap();
+        }
     }
 
     /// 64 random bits, for jitter and the like. In the simulator the seed decides them.

@@ -182,6 +182,7 @@ impl Runtime {
         if let Some(core_observer) = &self.core_observer {
             core_observer.attend(core);
         }
+        core.shrink_after_burst();
         if !self.spin.is_zero() && !self.has_work() {
             self.spin();
         }
@@ -190,7 +191,7 @@ impl Runtime {
             host.turn(core, self.has_work());
             return self.drive_or_panic(Some(Duration::ZERO));
         }
-        let timeout = match (self.has_work(), core.with_tree(Tree::next_alarm)) {
+        let timeout = match (self.has_work(), core.with_tree(Tree::next_wake)) {
             (false, alarm) if core.inbox_receiver().try_sleep() => {
                 alarm.map(|at| at.since(core.clock.now()))
             }

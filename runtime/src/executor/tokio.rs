@@ -167,7 +167,7 @@ impl Host {
     /// Has the timer fire no later than the core needs it. Returns false if that time has come.
     fn set_timer(&self, core: &Core) -> bool {
         let retry = core.driver().next_retry();
-        let Some(due) = core.with_tree(Tree::next_alarm).into_iter().chain(retry).min() else {
+        let Some(due) = core.with_tree(Tree::next_wake).into_iter().chain(retry).min() else {
             return true;
         };
         let now = core.clock.now();

@@ -29,6 +29,11 @@ impl Arena {
         self.held.get()
     }
 
+    /// Frees the blocks that are cached.
+    pub(crate) fn clear(&self) {
+        self.cache.borrow_mut().clear();
+    }
+
     /// An empty chunk with a whole block to itself.
     #[inline]
     pub(crate) fn take(self: &Rc<Self>) -> Chunk {

@@ -41,6 +41,12 @@ impl Alarms {
         }
     }
 
+    /// Drops the alarms of the other slots, and the room that they took.
+    pub(crate) fn keep_only(&mut self, is_kept: impl Fn(u32) -> bool) {
+        let all = std::mem::take(self).heap;
+        all.into_iter().filter(|&(_, slot)| is_kept(slot)).for_each(|alarm| self.push(alarm));
+    }
+
     fn push(&mut self, alarm: (Tick, u32)) {
         self.positions.resize(self.positions.len().max(alarm.1 as usize + 1), UNSET);
         self.heap.push(alarm);

@@ -46,7 +46,7 @@ impl Tree {
 
     /// No deadline is earlier than this, though none need be this early.
     #[inline]
-    pub(crate) fn next_alarm(&self) -> Option<Tick> {
+    pub(super) fn next_alarm(&self) -> Option<Tick> {
         self.alarms.borrow().first().map(|(at, _)| at)
     }
 

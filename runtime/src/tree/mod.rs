@@ -22,6 +22,7 @@ mod node;
 mod outcome;
 mod ready;
 mod record;
+mod shrink;
 mod state;
 mod store;
 
@@ -38,6 +39,7 @@ use crate::driver::{Clock, Nanos, OpId};
 use crate::error::Cancelled;
 use alarms::Alarms;
 use record::Record;
+use shrink::Shrinking;
 use slab::Slab;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -61,6 +63,7 @@ pub(crate) struct Tree {
     pub(crate) core_bits: u64,
     store: Store,
     free: Cell<Option<NodePtr>>,
+    shrinking: Shrinking,
     alarms: RefCell<Alarms>,
     /// Nodes whose deadline is a limit from the next reading of the clock.
     restarts: RefCell<Vec<(NodeId, Nanos)>>,
@@ -91,6 +94,7 @@ impl Tree {
             core_bits,
             free: Cell::new(Some(chain(slots))),
             store,
+            shrinking: Shrinking::new(),
             alarms: RefCell::default(),
             restarts: RefCell::default(),
             clock,
@@ -118,11 +122,6 @@ impl Tree {
         }
         link(node, parent);
         node
-    }
-
-    #[cold]
-    fn grow(&self) -> NodePtr {
-        chain(self.store.grow())
     }
 
     /// Adds a task that is not scheduled yet.
@@ -188,7 +187,7 @@ impl Tree {
     /// The node in a slot that is known to be taken.
     #[inline]
     pub(crate) fn at(&self, slot: u32) -> NodePtr {
-        self.store.get(slot).expect("slots are never given back")
+        self.store.get(slot).expect("a slot stays for good")
     }
 
     #[inline]
@@ -199,7 +198,9 @@ impl Tree {
 
     /// Every node, in no particular order.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = NodePtr> {
-        self.store.slots(0).filter(|node| node.kind() != Kind::Free)
+        self.pages_in_use()
+            .flat_map(|page| self.store.nodes_of(page))
+            .filter(|node| node.kind() != Kind::Free)
     }
 
     #[cold]

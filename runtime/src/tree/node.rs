@@ -39,7 +39,7 @@ pub(super) struct Extra {
 }
 
 /// Two cache lines, of which a wake or a poll touches only the first. Only the tree writes to it:
-/// `state.rs` says which states each kind has, and who may ask for what.
+/// `state.rs` says which states each kind has, and who may ask for what. A new one is all zeros.
 #[repr(C, align(64))]
 pub(crate) struct Node {
     pub(super) kind: Cell<Kind>,
@@ -71,7 +71,7 @@ pub(crate) struct Node {
     /// Its own deadline. The effective one is found by looking up.
     pub(super) deadline: Cell<Tick>,
     pub(super) born: Cell<Tick>,
-    pub(super) name: Cell<&'static str>,
+    pub(super) name: Cell<Option<&'static str>>,
 }
 
 // An idle connection has three.
@@ -88,33 +88,6 @@ macro_rules! readers {
 }
 
 impl Node {
-    pub(super) fn free(id: NodeId) -> Node {
-        Node {
-            kind: Cell::new(Kind::Free),
-            life: Cell::new(Life::Open),
-            run: Cell::new(Run::Idle),
-            work: Cell::new(Work::None),
-            waiting: Cell::new(Waiting::Other),
-            interruption: Cell::new(Interruption::None),
-            extra_polls: Cell::new(0),
-            depth: Cell::new(0),
-            busy: Cell::new(0),
-            id: Cell::new(id),
-            parent: Cell::new(None),
-            target: Cell::new(Target::NOBODY),
-            ready: Cell::new(None),
-            detail: Cell::new(ptr::null_mut()),
-            cause: Cell::new(None),
-            first_child: Cell::new(None),
-            previous: Cell::new(None),
-            next: Cell::new(None),
-            extra: Cell::new(None),
-            deadline: Cell::new(Tick::NEVER),
-            born: Cell::default(),
-            name: Cell::new(""),
-        }
-    }
-
     /// Clears what the slot's last node may have left, though it was [bare](Self::is_bare).
     #[inline]
     pub(super) fn renew(&self, kind: Kind, name: &'static str) {
@@ -129,7 +102,7 @@ impl Node {
         self.ready.set(None);
         self.detail.set(ptr::null_mut());
         self.deadline.set(Tick::NEVER);
-        self.name.set(name);
+        self.name.set(Some(name));
     }
 
     /// Whether it can be freed as it is.
@@ -140,7 +113,12 @@ impl Node {
     }
 
     readers!(kind: Kind, life: Life, run: Run, work: Work, waiting: Waiting, busy: u32, id: NodeId);
-    readers!(parent: Option<NodePtr>, deadline: Tick, born: Tick, name: &'static str);
+    readers!(parent: Option<NodePtr>, deadline: Tick, born: Tick);
+
+    #[inline]
+    pub(crate) fn name(&self) -> &'static str {
+        self.name.get().unwrap_or_default()
+    }
 
     /// Whether it is an operation in flight that nobody waits for, and that is not stopping.
     #[inline]

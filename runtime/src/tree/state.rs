@@ -146,7 +146,7 @@ impl Tree {
     ) -> NodePtr {
         let op = self.insert(parent, Kind::Op, "");
         let (id, name) = submit(op.id().slot());
-        op.name.set(name);
+        op.name.set(Some(name));
         op.set_detail(id.to_bits());
         op.work.set(Work::InFlight);
         op.life.set(Life::Awaited);

@@ -1,13 +1,15 @@
 //! The memory of a tree's nodes, and the two ways to name one.
 //!
 //! A node never moves, and its memory stays a node for as long as the store lives. So a name that
-//! has gone stale is at worst the wrong node.
+//! has gone stale is at worst the wrong node. That holds for a page which was given back to the system
+//! too: it stays mapped and reads as zeros, and zeros are a free node.
 
 use super::Node;
+use std::alloc::{Layout, handle_alloc_error};
 use std::cell::RefCell;
-use std::fmt;
 use std::ops::Deref;
 use std::ptr::NonNull;
+use std::{fmt, mem, ptr};
 
 /// A node that its holder knows to be alive. Whoever keeps one also keeps the node's core: it is a
 /// part of the core, or lies beside an `Rc<Core>` or a borrow of one.
@@ -51,10 +53,21 @@ impl NodeId {
     }
 }
 
-const PAGE: usize = 256;
+/// How many nodes a page has.
+pub(super) const PAGE: usize = 256;
+
+type Page = [Node; PAGE];
+
+// SAFETY: the compiler checks the value of a constant, so this builds only if zeros are a valid node.
+const _: Node = unsafe { mem::zeroed() };
+const _: () = assert!(super::Kind::Free as u8 == 0);
+
+/// What is left of a page that was given back: the generation from which its nodes go on.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Generation(u64);
 
 #[derive(Default)]
-pub(super) struct Store(RefCell<Vec<NonNull<[Node; PAGE]>>>);
+pub(super) struct Store(RefCell<Vec<NonNull<Page>>>);
 
 impl Store {
     /// The node in a slot, which may be free.
@@ -66,36 +79,63 @@ impl Store {
         Some(NodePtr(unsafe { page.cast::<Node>().add(slot as usize % PAGE) }))
     }
 
-    /// Every slot from `first` on.
-    pub(super) fn slots(&self, first: u32) -> impl DoubleEndedIterator<Item = NodePtr> {
-        (first..self.len()).filter_map(|slot| self.get(slot))
+    pub(super) fn pages(&self) -> usize {
+        self.0.borrow().len()
     }
 
-    fn len(&self) -> u32 {
-        (self.0.borrow().len() * PAGE) as u32
+    pub(super) fn nodes_of(&self, page: usize) -> impl DoubleEndedIterator<Item = NodePtr> {
+        (page * PAGE..(page + 1) * PAGE).filter_map(|slot| self.get(slot as u32))
     }
 
     /// Adds a page of free nodes, and returns them.
     pub(super) fn grow(&self) -> impl DoubleEndedIterator<Item = NodePtr> {
-        let first = self.len();
+        let page = self.pages();
         assert!(
-            first < 1 << NodeId::SLOT_BITS,
+            page * PAGE < 1 << NodeId::SLOT_BITS,
             "one core holds at most 67 million tasks, scopes and waits"
         );
-        // Not as an array, which would pass through the stack, however deep that is by now.
-        let nodes = (first..).take(PAGE).map(|slot| Node::free(NodeId(slot.into())));
-        let page = Box::<[Node; PAGE]>::try_from(nodes.collect::<Box<[_]>>());
-        let page = NonNull::from(Box::leak(page.ok().expect("there are that many")));
-        self.0.borrow_mut().push(page);
-        self.slots(first)
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
+        // SAFETY: the kernel picks the address, so this replaces no mapping.
+        let mapped =
+            unsafe { libc::mmap(ptr::null_mut(), size_of::<Page>(), access, flags, -1, 0) };
+        let mapped = NonNull::new(mapped).filter(|_| mapped != libc::MAP_FAILED);
+        let mapped = mapped.unwrap_or_else(|| handle_alloc_error(Layout::new::<Page>()));
+        self.0.borrow_mut().push(mapped.cast());
+        self.revive(page, Generation::default())
+    }
+
+    /// Gives the memory of a page to the system. All its nodes must be free, and in no list.
+    pub(super) fn give_back(&self, page: usize) -> Generation {
+        let newest = self.nodes_of(page).map(|node| node.id().0 >> NodeId::SLOT_BITS).max();
+        let start = self.0.borrow()[page].as_ptr().cast();
+        // SAFETY: this is a whole mapping of ours. Zeros are valid nodes, and a node is made of cells.
+        // If the call fails, as on locked memory, the nodes stay as they are.
+        unsafe { libc::madvise(start, size_of::<Page>(), libc::MADV_DONTNEED) };
+        Generation(newest.unwrap_or_default())
+    }
+
+    /// Names the nodes of a page that is new or was given back, and returns them.
+    pub(super) fn revive(
+        &self,
+        page: usize,
+        Generation(generation): Generation,
+    ) -> impl DoubleEndedIterator<Item = NodePtr> {
+        for (slot, node) in ((page * PAGE) as u64..).zip(self.nodes_of(page)) {
+            node.id.set(NodeId(generation << NodeId::SLOT_BITS | slot));
+        }
+        self.nodes_of(page)
     }
 }
 
 impl Drop for Store {
     fn drop(&mut self) {
         for page in self.0.take() {
-            // SAFETY: `grow` leaked this box, and the core is going, so nobody holds a `NodePtr`.
-            drop(unsafe { Box::from_raw(page.as_ptr()) });
+            // SAFETY: `grow` mapped this, and the core is going, so nobody holds a `NodePtr`.
+            unsafe {
+                page.drop_in_place();
+                libc::munmap(page.as_ptr().cast(), size_of::<Page>());
+            }
         }
     }
 }
