@@ -16,7 +16,9 @@ pub(crate) struct Chain(u32);
 
 const END: Chain = Chain(u32::MAX);
 
+/// Exactly two cache lines.
 #[derive(Clone, Copy)]
+#[repr(C, align(64))]
 struct Block {
     bytes: [u8; BLOCK_BYTES],
     next: Chain,
@@ -52,6 +54,18 @@ impl Blocks {
             }
         }
         first
+    }
+
+    /// Changes a string, which keeps its name.
+    pub(crate) fn replace(&mut self, chain: Chain, parts: &[&[u8]]) {
+        self.release(chain);
+        let stored = self.store(parts);
+        debug_assert!(stored == chain, "the block that was freed last is used first");
+    }
+
+    /// The first block of a string, which may go on past its end.
+    pub(crate) fn start(&self, chain: Chain) -> &[u8; BLOCK_BYTES] {
+        &self.block(chain).bytes
     }
 
     /// The bytes of a string that lie in `range`, in pieces.

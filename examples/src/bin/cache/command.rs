@@ -1,42 +1,50 @@
 //! What the words of a request mean.
 
 use crate::protocol::{Reply, Version, number};
-use crate::store::{Action, Operation};
+use crate::store::Action;
 use ringfence::time::now;
 use std::time::Duration;
 
 /// The first release of Redis with `HELLO`. Clients choose their commands by this.
 const REDIS_VERSION: &str = "6.0.0";
 
-pub(crate) enum Command {
+/// No command has a longer name.
+const LONGEST_NAME: usize = 8;
+
+pub(crate) enum Command<'a> {
     /// Needs no shard.
-    Answer(Reply),
+    Answer(Reply<'static>),
     /// The connection closes after this reply.
-    Last(Reply),
+    Last(Reply<'static>),
     /// Describes the server, and changes to the version if one is named.
     Hello(Option<Version>),
     /// There are no transactions, so all from this to the end of one is refused.
     BeginTransaction,
     EndTransaction,
-    One(Operation),
-    /// The reply is the sum of their counts.
-    Sum(Vec<Operation>),
+    One {
+        key: &'a [u8],
+        action: Action,
+        value: &'a [u8],
+    },
+    /// The reply is how many of these keys there were.
+    Delete(&'a [&'a [u8]]),
 }
 
-impl Command {
-    pub(crate) fn new(name: &[u8], arguments: &[&[u8]]) -> Command {
-        use Command::{Answer, Last, One, Sum};
-        match (name.to_ascii_uppercase().as_slice(), arguments) {
-            (b"GET", [key]) => One(Operation::new(key, Action::Get)),
-            (b"SET", [key, value, options @ ..]) => match set(value, options) {
-                Ok(action) => One(Operation::new(key, action)),
+impl<'a> Command<'a> {
+    #[inline]
+    pub(crate) fn new(name: &[u8], arguments: &'a [&'a [u8]]) -> Command<'a> {
+        use Command::{Answer, Delete, Last, One};
+        let mut upper = [0; LONGEST_NAME];
+        upper.iter_mut().zip(name).for_each(|(to, from)| *to = from.to_ascii_uppercase());
+        match (upper.get(..name.len()).unwrap_or_default(), arguments) {
+            (b"GET", [key]) => One { key, action: Action::Get, value: &[] },
+            (b"SET", [key, value, options @ ..]) => match set(options) {
+                Ok(action) => One { key, action, value },
                 Err(why) => Answer(Reply::Error(why)),
             },
-            (b"DEL", [_, ..]) => {
-                Sum(arguments.iter().map(|key| Operation::new(key, Action::Delete)).collect())
-            }
+            (b"DEL", [_, ..]) => Delete(arguments),
             (b"PING", []) => Answer(Reply::Status("PONG")),
-            (b"PING" | b"ECHO", [text]) => Answer(Reply::Value(text.to_vec())),
+            (b"PING" | b"ECHO", [text]) => Answer(Reply::Value(text.to_vec().into())),
             (b"CONFIG", [verb, setting]) if verb.eq_ignore_ascii_case(b"GET") => {
                 // `redis-benchmark` asks whether anything goes to disk.
                 Answer(Reply::Map(match *setting {
@@ -92,7 +100,7 @@ fn hello(arguments: &[&[u8]]) -> Result<Option<Version>, &'static str> {
 }
 
 /// The reply to `HELLO`.
-pub(crate) fn greeting(version: Version) -> Reply {
+pub(crate) fn greeting(version: Version) -> Reply<'static> {
     Reply::Map(vec![
         ("server", Reply::text("ringfence-cache")),
         ("version", Reply::text(REDIS_VERSION)),
@@ -103,7 +111,7 @@ pub(crate) fn greeting(version: Version) -> Reply {
     ])
 }
 
-fn set(value: &[u8], options: &[&[u8]]) -> Result<Action, &'static str> {
+fn set(options: &[&[u8]]) -> Result<Action, &'static str> {
     let after = |count, unit: fn(u64) -> Duration| {
         let life = number(count).filter(|&count| count > 0).map(unit);
         life.and_then(|life| now().checked_add(life))
@@ -119,5 +127,5 @@ fn set(value: &[u8], options: &[&[u8]]) -> Result<Action, &'static str> {
         }
         _ => return Err("ERR syntax error; use SET key value [EX seconds | PX milliseconds]"),
     };
-    Ok(Action::Set { value: value.into(), expiry })
+    Ok(Action::Set { expiry })
 }

@@ -1,20 +1,25 @@
 //! A cache that speaks the Redis protocol, with its keys sharded across cores.
 
 mod backlog;
+mod batch;
 mod blocks;
 mod command;
+mod lane;
 mod protocol;
 mod session;
 mod shards;
 mod store;
 
+use batch::Spares;
 use clap::Parser;
 use ringfence_examples::{ServerFlags, finish};
 use ringfence_net::Stopped;
-use shards::Shard;
+use session::Service;
+use shards::{Router, Shard};
 use std::io;
 use std::num::NonZeroU32;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::sync::{LazyLock, Mutex};
 
 #[derive(Parser)]
@@ -41,15 +46,13 @@ fn serve(flags: &Flags) -> io::Result<Stopped> {
     let unclaimed =
         LazyLock::new(|| Mutex::new(Shard::all(ringfence::core_count().unwrap(), room)));
     flags.server.start()?.serve_with(async |acceptor, service| {
-        let (shard, router) = unclaimed.lock().unwrap().pop().unwrap();
+        let (shard, routes) = unclaimed.lock().unwrap().pop().unwrap();
+        let home = Rc::new(shard);
         // Not a background child: other cores' connections need it after this core's have ended.
-        // It ends when every core has dropped its router.
-        service.spawn("shard", shard.serve());
-        let idle = flags.server.idle_timeout;
-        acceptor
-            .serve(async |stream, connection| {
-                session::serve(stream, connection, &router, idle).await
-            })
-            .await
+        // It ends when every core has dropped its routes.
+        service.spawn("shard", home.clone().serve());
+        let (router, idle) = (Router { routes, home }, flags.server.idle_timeout);
+        let cache = Service { router, spares: Spares::default(), idle };
+        acceptor.serve(async |stream, connection| cache.serve(stream, connection).await).await
     })
 }

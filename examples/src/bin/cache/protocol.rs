@@ -3,7 +3,8 @@
 //! A request is a flat list. General RESP decoders, such as `redis-protocol`'s, accept arrays within
 //! arrays by recursion, so a client could overflow the stack with one.
 
-use std::io::{self, Write};
+use smallvec::SmallVec;
+use std::borrow::Cow;
 
 /// The most bytes of one request, and so of one value.
 const MAX_REQUEST: usize = 1 << 20;
@@ -21,18 +22,20 @@ pub(crate) enum NoRequest {
 
 use NoRequest::{Incomplete, Malformed};
 
-/// Splits `input` into the words of its first request, and the rest.
-pub(crate) fn parse(input: &[u8]) -> Result<(Vec<&[u8]>, &[u8]), NoRequest> {
+pub(crate) type Words<'a> = SmallVec<[&'a [u8]; 8]>;
+
+/// Leaves in `words` those of the first request in `input`, and returns the rest.
+pub(crate) fn parse<'a>(input: &'a [u8], words: &mut Words<'a>) -> Result<&'a [u8], NoRequest> {
+    words.clear();
     if !input.starts_with(b"*") {
         let (line, rest) = line(input, MAX_INLINE, "an inline command is limited to 4 KiB")?;
-        let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-        return Ok((words.collect(), rest));
+        words.extend(line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()));
+        return Ok(rest);
     }
     let (count, mut rest) = length(&input[1..])?;
     if count > MAX_WORDS {
         return Err(Malformed("a request is limited to 1024 words"));
     }
-    let mut words = Vec::with_capacity(count);
     for _ in 0..count {
         let (len, body) = match rest {
             [] => return Err(Incomplete),
@@ -48,10 +51,22 @@ pub(crate) fn parse(input: &[u8]) -> Result<(Vec<&[u8]>, &[u8]), NoRequest> {
         );
         rest = after;
     }
-    Ok((words, rest))
+    Ok(rest)
 }
 
+#[inline]
 fn length(input: &[u8]) -> Result<(usize, &[u8]), NoRequest> {
+    let digit = |byte: &u8| usize::from(byte - b'0');
+    match input {
+        [ones @ b'0'..=b'9', b'\r', b'\n', rest @ ..] => Ok((digit(ones), rest)),
+        [tens @ b'0'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', rest @ ..] => {
+            Ok((10 * digit(tens) + digit(ones), rest))
+        }
+        _ => long_length(input),
+    }
+}
+
+fn long_length(input: &[u8]) -> Result<(usize, &[u8]), NoRequest> {
     const INVALID: &str = "invalid length";
     let (line, rest) = line(input, MAX_LENGTH_LINE, INVALID)?;
     Ok((line.strip_suffix(b"\r").and_then(number).ok_or(Malformed(INVALID))?, rest))
@@ -81,49 +96,60 @@ pub(crate) enum Version {
 }
 
 /// Only values hold a client's bytes, so nothing that it sends can break a reply's framing.
-pub(crate) enum Reply {
+pub(crate) enum Reply<'a> {
     Status(&'static str),
     Error(&'static str),
     Malformed(&'static str),
     Count(usize),
-    Value(Vec<u8>),
+    Value(Cow<'a, [u8]>),
     Missing,
     EmptyList,
-    Map(Vec<(&'static str, Reply)>),
+    Map(Vec<(&'static str, Reply<'static>)>),
 }
 
-impl Reply {
-    pub(crate) fn text(text: &str) -> Reply {
-        Reply::Value(text.into())
+impl Reply<'_> {
+    pub(crate) fn text(text: &str) -> Reply<'static> {
+        Reply::Value(Vec::from(text).into())
     }
 
-    pub(crate) fn write_to(&self, version: Version, output: &mut Vec<u8>) -> io::Result<()> {
+    pub(crate) fn write_to(&self, version: Version, output: &mut Vec<u8>) {
         match self {
-            Reply::Status(text) => write!(output, "+{text}\r\n"),
-            Reply::Error(text) => write!(output, "-{text}\r\n"),
-            Reply::Malformed(why) => write!(output, "-ERR Protocol error: {why}\r\n"),
-            Reply::Count(count) => write!(output, ":{count}\r\n"),
+            Reply::Status(text) => write_line(b"+", text.as_bytes(), output),
+            Reply::Error(text) => write_line(b"-", text.as_bytes(), output),
+            Reply::Malformed(why) => write_line(b"-ERR Protocol error: ", why.as_bytes(), output),
+            Reply::Count(count) => write_number(b":", *count, output),
             Reply::Value(value) => write_value(value, output),
-            Reply::Missing if version == Version::Resp2 => write!(output, "$-1\r\n"),
-            Reply::Missing => write!(output, "_\r\n"),
-            Reply::EmptyList => write!(output, "*0\r\n"),
+            Reply::Missing if version == Version::Resp2 => output.extend(b"$-1\r\n"),
+            Reply::Missing => output.extend(b"_\r\n"),
+            Reply::EmptyList => output.extend(b"*0\r\n"),
             Reply::Map(pairs) => {
                 match version {
-                    Version::Resp2 => write!(output, "*{}\r\n", 2 * pairs.len())?,
-                    Version::Resp3 => write!(output, "%{}\r\n", pairs.len())?,
+                    Version::Resp2 => write_number(b"*", 2 * pairs.len(), output),
+                    Version::Resp3 => write_number(b"%", pairs.len(), output),
                 }
-                pairs.iter().try_for_each(|(name, value)| {
-                    write_value(name.as_bytes(), output)?;
-                    value.write_to(version, output)
-                })
+                for (name, value) in pairs {
+                    write_value(name.as_bytes(), output);
+                    value.write_to(version, output);
+                }
             }
         }
     }
 }
 
-fn write_value(value: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
-    write!(output, "${}\r\n", value.len())?;
-    output.reserve(value.len() + 2);
-    output.write_all(value)?;
-    output.write_all(b"\r\n")
+fn write_value(value: &[u8], output: &mut Vec<u8>) {
+    write_number(b"$", value.len(), output);
+    write_line(b"", value, output);
+}
+
+#[inline]
+fn write_number(prefix: &[u8], number: usize, output: &mut Vec<u8>) {
+    write_line(prefix, itoa::Buffer::new().format(number).as_bytes(), output);
+}
+
+#[inline]
+fn write_line(prefix: &[u8], text: &[u8], output: &mut Vec<u8>) {
+    output.reserve(prefix.len() + text.len() + 2);
+    output.extend_from_slice(prefix);
+    output.extend_from_slice(text);
+    output.extend_from_slice(b"\r\n");
 }

@@ -1,168 +1,141 @@
 //! One client's connection.
 
 use crate::backlog::{Backlog, OVERFLOW};
-use crate::command::{Command, greeting};
-use crate::protocol::{self, NoRequest, Reply, Version};
-use crate::shards::{Batch, Router, Ticket};
-use ringfence::buf::Pool;
+use crate::batch::{Batch, Spares};
+use crate::protocol::{Reply, Version};
+use crate::shards::Router;
+use ringfence::buf::{Buf, Pool};
 use ringfence::io::progress_timeout;
-use ringfence::scope;
 use ringfence_net::{Connection, TcpStream};
+use std::future::poll_fn;
 use std::net::Shutdown;
 use std::ops::ControlFlow;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 use std::{io, mem};
 
-/// Replies are gathered up to this size before they are sent.
-const SEND_AT: usize = 64 << 10;
 /// How long a client gets to see that its connection is closing.
 const LINGER: Duration = Duration::from_millis(250);
 
-const NO_TRANSACTIONS: &str = "ERR there are no transactions; use a pipeline without MULTI";
-
-/// Where a request's reply comes from.
-enum Source {
-    Ready(Reply),
-    Hello(Option<Version>),
-    Shard(Ticket),
-    Sum(Vec<Ticket>),
+/// What the connections of one core share.
+pub(crate) struct Service {
+    pub(crate) router: Router,
+    pub(crate) spares: Spares,
+    pub(crate) idle: Duration,
 }
 
 struct Session<'c> {
-    stream: TcpStream,
+    service: &'c Service,
+    stream: &'c TcpStream,
     pool: Pool<'c>,
-    idle: Duration,
     version: Version,
     backlog: Backlog,
 }
 
-pub(crate) async fn serve(
-    stream: TcpStream,
-    connection: Connection<'_>,
-    router: &Router,
-    idle: Duration,
-) -> io::Result<()> {
-    let (pool, progress) = (connection.pool(), stream.as_ref().progress());
-    let (version, backlog) = (Version::Resp2, Backlog::default());
-    let mut session = Session { stream, pool, idle, version, backlog };
-    let (mut input, mut in_transaction) = (Vec::new(), false);
-    loop {
-        if let Some(chunk) = session.backlog.pop() {
-            input.extend_from_slice(&chunk);
-        } else {
-            let receive = progress_timeout(idle, || progress.total(), session.stream.recv(pool));
-            // A request that has begun to arrive is finished, even while the server stops.
-            let received = if input.is_empty() {
-                connection.unless_stopping(receive).await.unwrap_or(Ok(None))?
+impl Service {
+    pub(crate) async fn serve(
+        &self,
+        stream: TcpStream,
+        connection: Connection<'_>,
+    ) -> io::Result<()> {
+        let (pool, progress) = (connection.pool(), stream.as_ref().progress());
+        let (version, backlog) = (Version::Resp2, Backlog::default());
+        let mut session = Session { service: self, stream: &stream, pool, version, backlog };
+        progress_timeout(self.idle, || progress.total(), session.run(&connection)).await?;
+
+        // Closing with input unread is a reset, which would discard replies that are still on their way.
+        stream.shutdown(Shutdown::Write).await?;
+        let patience = if session.backlog.has_overflowed() { self.idle } else { LINGER };
+        progress_timeout(patience, || progress.total(), async {
+            while stream.recv(pool).await?.is_some() {}
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl<'c> Session<'c> {
+    async fn run(&mut self, connection: &Connection<'_>) -> io::Result<()> {
+        let Service { router, spares, .. } = self.service;
+        // The start of a request whose end has yet to arrive.
+        let (mut begun, mut in_transaction) = (Vec::new(), false);
+        loop {
+            let received = match self.backlog.pop() {
+                Some(chunk) => Some(chunk.into()),
+                // A request that has begun to arrive is finished, even while the server stops.
+                None if !begun.is_empty() => self.stream.recv(self.pool).await?,
+                None => connection
+                    .unless_stopping(self.stream.recv(self.pool))
+                    .await
+                    .unwrap_or(Ok(None))?,
+            };
+            let Some(buf): Option<Buf<'_>> = received else { return Ok(()) };
+            let input: &[u8] = if begun.is_empty() {
+                &buf
             } else {
-                receive.await?
+                begun.extend_from_slice(&buf);
+                &begun
             };
-            let Some(buf) = received else { break };
-            input.extend_from_slice(&buf);
-        }
 
-        let (mut batch, mut sources) = (Batch::new(router), Vec::new());
-        let next = take_requests(&input, &mut in_transaction, &mut batch, &mut sources);
-        session.send_replies(batch, sources).await?;
-        if session.backlog.has_overflowed() {
-            let error = Source::Ready(Reply::Malformed(OVERFLOW));
-            session.send_replies(Batch::new(router), vec![error]).await?;
-            break;
-        }
-        match next {
-            ControlFlow::Continue(0) => {}
-            // A new vector, so that an idle connection keeps no room from a large request.
-            ControlFlow::Continue(taken) => input = input[taken..].to_vec(),
-            ControlFlow::Break(()) => break,
+            let mut batch = spares.take(router);
+            let next = batch.take_requests(router, input, &mut in_transaction);
+            match next {
+                ControlFlow::Continue(0) if !begun.is_empty() => {}
+                // A new vector, so that an idle connection keeps no room from a large request.
+                ControlFlow::Continue(taken) => begun = input[taken..].to_vec(),
+                ControlFlow::Break(()) => {}
+            }
+            drop(buf);
+            self.answer(batch).await?;
+
+            if self.backlog.has_overflowed() {
+                let mut error = Vec::new();
+                Reply::Malformed(OVERFLOW).write_to(self.version, &mut error);
+                return self.send(error.into()).await;
+            }
+            if next.is_break() {
+                return Ok(());
+            }
         }
     }
-    // Closing with input unread is a reset, which would discard replies that are still on their way.
-    session.stream.shutdown(Shutdown::Write).await?;
-    let patience = if session.backlog.has_overflowed() { idle } else { LINGER };
-    progress_timeout(patience, || progress.total(), async {
-        while session.stream.recv(pool).await?.is_some() {}
-        Ok(())
-    })
-    .await
-}
 
-/// Takes every whole request, and says how many bytes that was, unless one ends the connection.
-fn take_requests(
-    input: &[u8],
-    in_transaction: &mut bool,
-    batch: &mut Batch<'_>,
-    sources: &mut Vec<Source>,
-) -> ControlFlow<(), usize> {
-    let mut rest = input;
-    loop {
-        let command = match protocol::parse(rest) {
-            Ok((words, after)) => {
-                rest = after;
-                let Some((name, arguments)) = words.split_first() else { continue };
-                Command::new(name, arguments)
+    async fn answer(&mut self, mut batch: Batch) -> io::Result<()> {
+        loop {
+            batch.write_replies(&self.service.router, &mut self.version).await?;
+            let output = self.take_output(&mut batch.output).await?;
+            if batch.is_answered() {
+                self.service.spares.give(batch);
+                return self.send(output).await;
             }
-            Err(NoRequest::Incomplete) => return ControlFlow::Continue(input.len() - rest.len()),
-            Err(NoRequest::Malformed(why)) => Command::Last(Reply::Malformed(why)),
-        };
-        sources.push(match command {
-            Command::Last(reply) => {
-                sources.push(Source::Ready(reply));
-                return ControlFlow::Break(());
-            }
-            Command::EndTransaction => {
-                *in_transaction = false;
-                Source::Ready(Reply::Error("EXECABORT there are no transactions"))
-            }
-            Command::BeginTransaction => {
-                *in_transaction = true;
-                Source::Ready(Reply::Error(NO_TRANSACTIONS))
-            }
-            _ if *in_transaction => Source::Ready(Reply::Error(NO_TRANSACTIONS)),
-            Command::Answer(reply) => Source::Ready(reply),
-            Command::Hello(version) => Source::Hello(version),
-            Command::One(operation) => Source::Shard(batch.add(operation)),
-            Command::Sum(all) => Source::Sum(all.into_iter().map(|each| batch.add(each)).collect()),
-        });
-    }
-}
-
-impl Session<'_> {
-    async fn send_replies(&mut self, mut batch: Batch<'_>, sources: Vec<Source>) -> io::Result<()> {
-        let mut output = Vec::new();
-        let mut sources = sources.into_iter().peekable();
-        while let Some(source) = sources.next() {
-            let reply = match source {
-                Source::Ready(reply) => reply,
-                Source::Hello(version) => {
-                    self.version = version.unwrap_or(self.version);
-                    greeting(self.version)
-                }
-                Source::Shard(ticket) => batch.redeem(ticket).await?,
-                Source::Sum(tickets) => {
-                    let mut sum = 0;
-                    for ticket in tickets {
-                        if let Reply::Count(count) = batch.redeem(ticket).await? {
-                            sum += count;
-                        }
-                    }
-                    Reply::Count(sum)
-                }
-            };
-            reply.write_to(self.version, &mut output)?;
-            if output.len() >= SEND_AT || sources.peek().is_none() {
-                self.send(mem::take(&mut output)).await?;
-            }
+            self.send(output).await?;
         }
-        Ok(())
     }
 
-    async fn send(&mut self, output: Vec<u8>) -> io::Result<()> {
-        let Session { stream, pool, idle, backlog, .. } = self;
-        let progress = stream.as_ref().progress();
-        let sending = scope("reply").fail_fast(async |s| {
-            s.spawn_background("backlog", backlog.fill(stream, *pool));
-            progress_timeout(*idle, || progress.total(), stream.send_all(output)).await
-        });
-        Ok(sending.await?)
+    /// A short output is copied to one of the pool's buffers, so that nothing is allocated.
+    async fn take_output(&self, output: &mut Vec<u8>) -> io::Result<Buf<'c>> {
+        if output.len() > self.pool.buffer_size() {
+            return Ok(mem::take(output).into());
+        }
+        let mut buf = self.pool.alloc().await?;
+        output.drain(..buf.append(output));
+        Ok(buf)
+    }
+
+    /// Sends, and reads ahead if that takes long. The reading is then dropped, which loses nothing.
+    async fn send(&mut self, output: Buf<'c>) -> io::Result<()> {
+        let mut sending = pin!(self.stream.send_all(output));
+        let mut reading = pin!(Some(self.backlog.fill(self.stream, self.pool)));
+        poll_fn(|cx| {
+            let sent = sending.as_mut().poll(cx);
+            if sent.is_pending()
+                && let Some(Poll::Ready(read)) = reading.as_mut().as_pin_mut().map(|it| it.poll(cx))
+            {
+                reading.set(None);
+                read?;
+            }
+            sent
+        })
+        .await
     }
 }

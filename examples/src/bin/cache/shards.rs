@@ -1,119 +1,103 @@
 //! Taking operations to the cores that own their keys, in batches.
 
-use crate::protocol::Reply;
-use crate::store::{Operation, Store};
+use crate::lane::Lane;
+use crate::store::{Action, Operation, Store};
 use ringfence::remote::{self, OneshotSender, Receiver, Sender};
-use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
+use smallvec::SmallVec;
+use std::cell::RefCell;
+use std::hash::{BuildHasher, Hasher, RandomState};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::{io, mem};
 
 /// How many lanes may queue for a shard before connections wait.
 const QUEUE: usize = 1024;
-/// A shard sends a lane back once its values come to this, so that a client which asks for much and
-/// reads nothing holds little.
-const LANE_BYTES: usize = 64 << 10;
-
-/// One connection's work for one shard. It travels there and back.
-#[derive(Default)]
-struct Lane {
-    operations: VecDeque<Operation>,
-    replies: VecDeque<Reply>,
-}
 
 type Visit = (Lane, OneshotSender<Lane>);
 
-/// The only task that touches one core's store.
+/// One core's store. Connections of that core use it directly, and those of others send it lanes.
 pub(crate) struct Shard {
-    store: Store,
+    number: usize,
+    store: RefCell<Store>,
     visits: Receiver<Visit>,
 }
 
 impl Shard {
-    /// A shard and a router for each of `count` cores, with `room` bytes between them.
-    pub(crate) fn all(count: usize, room: u64) -> Vec<(Shard, Router)> {
+    /// A shard and the routes for each of `count` cores, with `room` bytes between them.
+    pub(crate) fn all(count: usize, room: u64) -> Vec<(Shard, Routes)> {
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..count).map(|_| remote::channel(QUEUE)).unzip();
-        let router = Router { shards: senders.into(), hasher: RandomState::new() };
-        let shard = |visits| Shard { store: Store::new(room / count as u64), visits };
-        receivers.into_iter().map(|visits| (shard(visits), router.clone())).collect()
+        let routes = Routes { shards: senders.into(), hasher: RandomState::new() };
+        let store = || RefCell::new(Store::new(room / count as u64));
+        let shard = |(number, visits)| (Shard { number, store: store(), visits }, routes.clone());
+        receivers.into_iter().enumerate().map(shard).collect()
     }
 
-    /// Serves until every router is gone.
-    pub(crate) async fn serve(mut self) -> io::Result<()> {
+    /// Serves the other cores, until all the routes are gone.
+    pub(crate) async fn serve(self: Rc<Self>) -> io::Result<()> {
         let mut visits = Vec::new();
         while self.visits.recv_all(&mut visits).await? > 0 {
             for (mut lane, back) in visits.drain(..) {
-                self.work(&mut lane);
+                lane.work(&mut self.store.borrow_mut());
                 // The connection may have been cancelled.
                 let _ = back.send(lane);
             }
         }
         Ok(())
     }
-
-    fn work(&mut self, lane: &mut Lane) {
-        let mut bytes = 0;
-        while bytes < LANE_BYTES
-            && let Some(operation) = lane.operations.pop_front()
-        {
-            let reply = self.store.apply(operation);
-            if let Reply::Value(value) = &reply {
-                bytes += value.len();
-            }
-            lane.replies.push_back(reply);
-        }
-    }
 }
 
 /// The way to every shard.
 #[derive(Clone)]
-pub(crate) struct Router {
+pub(crate) struct Routes {
     shards: Arc<[Sender<Visit>]>,
     hasher: RandomState,
 }
 
-/// The operations of one pipeline. Each shard applies its part in order.
-pub(crate) struct Batch<'r> {
-    router: &'r Router,
-    lanes: Vec<Lane>,
+/// Takes the operations of one core's connections to their shards. Each applies its part in order.
+pub(crate) struct Router {
+    pub(crate) routes: Routes,
+    pub(crate) home: Rc<Shard>,
 }
 
-/// Stands for the reply to one operation. Tickets are redeemed in the order of their issue.
-pub(crate) struct Ticket(usize);
-
-impl<'r> Batch<'r> {
-    pub(crate) fn new(router: &'r Router) -> Batch<'r> {
-        Batch { router, lanes: router.shards.iter().map(|_| Lane::default()).collect() }
+impl Router {
+    /// An empty lane for each shard.
+    pub(crate) fn lanes(&self) -> Vec<Lane> {
+        self.routes.shards.iter().map(|_| Lane::default()).collect()
     }
 
-    pub(crate) fn add(&mut self, operation: Operation) -> Ticket {
-        let shard = self.router.hasher.hash_one(&operation.key) as usize % self.lanes.len();
-        self.lanes[shard].operations.push_back(operation);
-        Ticket(shard)
+    /// Adds an operation to the lane of its key's shard, and returns which that is.
+    pub(crate) fn add(
+        &self,
+        lanes: &mut [Lane],
+        action: Action,
+        key: &[u8],
+        value: &[u8],
+    ) -> usize {
+        let mut hasher = self.routes.hasher.build_hasher();
+        hasher.write(key);
+        // One half of the hash picks the shard, and the other the place in it.
+        let hash = hasher.finish();
+        let shard = (((hash >> 32) * lanes.len() as u64) >> 32) as usize;
+        lanes[shard].push(Operation { action, hash: hash as u32, key, value });
+        shard
     }
 
-    pub(crate) async fn redeem(&mut self, Ticket(shard): Ticket) -> io::Result<Reply> {
-        loop {
-            match self.lanes[shard].replies.pop_front() {
-                Some(reply) => return Ok(reply),
-                None => self.visit_shards().await?,
-            }
-        }
-    }
-
-    /// Sends off every lane that has run out of replies, so that the shards work side by side.
-    async fn visit_shards(&mut self) -> io::Result<()> {
-        let mut away = Vec::new();
-        for (lane, shard) in self.lanes.iter_mut().zip(&*self.router.shards) {
-            if lane.replies.is_empty() && !lane.operations.is_empty() {
+    /// Has every lane worked that needs it, so that the shards work side by side.
+    pub(crate) async fn visit_shards(&self, lanes: &mut [Lane]) -> io::Result<()> {
+        let mut away = SmallVec::<[_; 4]>::new();
+        for (number, lane) in lanes.iter_mut().enumerate() {
+            if number != self.home.number && lane.needs_work() {
                 let (back, returned) = remote::oneshot();
-                shard.send((mem::take(lane), back)).await?;
-                away.push((lane, returned));
+                self.routes.shards[number].send((mem::take(lane), back)).await?;
+                away.push((number, returned));
             }
         }
-        for (lane, mut returned) in away {
-            *lane =
+        if lanes[self.home.number].needs_work() {
+            lanes[self.home.number].work(&mut self.home.store.borrow_mut());
+        }
+        for (number, returned) in &mut away {
+            lanes[*number] =
                 returned.recv().await?.ok_or_else(|| io::Error::other("a shard has stopped"))?;
         }
         Ok(())

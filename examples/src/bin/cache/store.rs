@@ -1,12 +1,12 @@
 //! One core's keys and values.
 
 use crate::blocks::{Blocks, Chain};
-use crate::protocol::Reply;
-use bytes::Buf;
+use bytes::{Buf, BufMut};
 use hashbrown::HashTable;
 use ringfence::time::now;
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, RandomState};
+use std::hint::black_box;
+use std::ops::Range;
 use std::time::Instant;
 
 /// What an entry is charged for its header, the rest of its last block and its share of the tables.
@@ -19,21 +19,29 @@ const HEADER: usize = 16;
 type Time = u64;
 const NEVER: Time = Time::MAX;
 
-pub(crate) struct Operation {
-    pub(crate) key: Box<[u8]>,
-    action: Action,
+pub(crate) struct Operation<'a> {
+    pub(crate) action: Action,
+    /// Of the key.
+    pub(crate) hash: u32,
+    pub(crate) key: &'a [u8],
+    /// Empty, but for [`Action::Set`].
+    pub(crate) value: &'a [u8],
 }
 
+#[derive(Clone, Copy)]
 pub(crate) enum Action {
     Get,
-    Set { value: Box<[u8]>, expiry: Option<Instant> },
+    Set { expiry: Option<Instant> },
     Delete,
 }
 
-impl Operation {
-    pub(crate) fn new(key: &[u8], action: Action) -> Operation {
-        Operation { key: key.into(), action }
-    }
+pub(crate) enum Outcome {
+    /// Where the value was copied to.
+    Found(Range<usize>),
+    Missing,
+    Stored,
+    Full,
+    Deleted(bool),
 }
 
 /// All that the tables hold of an entry, so that they stay small beside the blocks.
@@ -50,6 +58,15 @@ struct Header {
 }
 
 impl Header {
+    fn to_bytes(&self) -> [u8; HEADER] {
+        let mut bytes = [0; HEADER];
+        let mut rest = bytes.as_mut_slice();
+        rest.put_u32_le(self.key_len as u32);
+        rest.put_u32_le(self.value_len as u32);
+        rest.put_u64_le(self.expiry);
+        bytes
+    }
+
     fn cost(&self) -> u64 {
         (self.key_len + self.value_len + OVERHEAD) as u64
     }
@@ -60,7 +77,6 @@ pub(crate) struct Store {
     blocks: Blocks,
     entries: HashTable<Entry>,
     by_expiry: BTreeSet<(Time, Entry)>,
-    hasher: RandomState,
     epoch: Instant,
     free: u64,
 }
@@ -71,28 +87,39 @@ impl Store {
             blocks: Blocks::new(),
             entries: HashTable::new(),
             by_expiry: BTreeSet::new(),
-            hasher: RandomState::new(),
             epoch: now(),
             free: room.min(Blocks::MAX_BYTES),
         }
     }
 
-    pub(crate) fn apply(&mut self, Operation { key, action }: Operation) -> Reply {
-        let hash = self.hasher.hash_one(&key) as u32;
-        let found = self.find(hash, &key);
+    /// A value that it finds is appended to `values`.
+    pub(crate) fn apply(&mut self, operation: &Operation<'_>, values: &mut Vec<u8>) -> Outcome {
+        let &Operation { action, hash, key, value } = operation;
+        let mut found = self.find(hash, key);
         match action {
-            Action::Get => found.map_or(Reply::Missing, |entry| Reply::Value(self.value(entry))),
-            Action::Delete => Reply::Count(found.inspect(|&it| self.remove(it)).is_some().into()),
-            Action::Set { value, expiry } => {
+            Action::Get => {
+                found.map_or(Outcome::Missing, |it| Outcome::Found(self.copy(it, values)))
+            }
+            Action::Delete => Outcome::Deleted(found.inspect(|&it| self.remove(it)).is_some()),
+            Action::Set { expiry } => {
                 let expiry = expiry.map_or(NEVER, |at| self.time(at));
                 let header = Header { key_len: key.len(), value_len: value.len(), expiry };
-                if !self.make_room(header.cost(), found) {
-                    let full = "OOM this key's shard is full; delete keys or raise --max-memory";
-                    return Reply::Error(full);
+                if !self.make_room(header.cost(), &mut found) {
+                    return Outcome::Full;
                 }
-                self.insert(hash, &header, &key, &value);
-                Reply::Status("OK")
+                self.put(found, &header, operation);
+                Outcome::Stored
             }
+        }
+    }
+
+    /// Brings the entry with this hash into the processor's cache. A run of these calls waits for
+    /// memory once, where operations would each wait in turn.
+    #[inline]
+    pub(crate) fn warm(&self, hash: u32) {
+        if let Some(entry) = self.entries.find(spread(hash), |entry| entry.hash == hash) {
+            let block = self.blocks.start(entry.chain);
+            black_box((block[0], block[block.len() - 1]));
         }
     }
 
@@ -112,8 +139,8 @@ impl Store {
         Some(entry)
     }
 
-    /// Frees `cost` bytes by removing what has expired, and then `old`. If that is not enough, `old` stays.
-    fn make_room(&mut self, cost: u64, mut old: Option<Entry>) -> bool {
+    /// Removes what has expired, until `cost` bytes fit in place of `old`. That may be among them.
+    fn make_room(&mut self, cost: u64, old: &mut Option<Entry>) -> bool {
         while self.free + old.map_or(0, |old| self.header(old).cost()) < cost {
             match self.by_expiry.first() {
                 Some(&(expiry, entry)) if self.has_passed(expiry) => {
@@ -123,15 +150,21 @@ impl Store {
                 _ => return false,
             }
         }
-        old.into_iter().for_each(|old| self.remove(old));
         true
     }
 
-    fn insert(&mut self, hash: u32, header: &Header, key: &[u8], value: &[u8]) {
-        let [key_len, value_len] = [key, value].map(|bytes| (bytes.len() as u32).to_le_bytes());
-        let parts: [&[u8]; _] = [&key_len, &value_len, &header.expiry.to_le_bytes(), key, value];
-        let entry = Entry { chain: self.blocks.store(&parts), hash };
-        self.entries.insert_unique(spread(hash), entry, |entry| spread(entry.hash));
+    fn put(&mut self, old: Option<Entry>, header: &Header, operation: &Operation<'_>) {
+        let &Operation { hash, key, value, .. } = operation;
+        let parts = [&header.to_bytes(), key, value];
+        let entry = if let Some(entry) = old {
+            self.stop_counting(entry);
+            self.blocks.replace(entry.chain, &parts);
+            entry
+        } else {
+            let entry = Entry { chain: self.blocks.store(&parts), hash };
+            self.entries.insert_unique(spread(hash), entry, |entry| spread(entry.hash));
+            entry
+        };
         if header.expiry != NEVER {
             self.by_expiry.insert((header.expiry, entry));
         }
@@ -139,26 +172,34 @@ impl Store {
     }
 
     fn remove(&mut self, entry: Entry) {
-        let header = self.header(entry);
         if let Ok(place) = self.entries.find_entry(spread(entry.hash), |other| *other == entry) {
             place.remove();
         }
-        self.by_expiry.remove(&(header.expiry, entry));
+        self.stop_counting(entry);
         self.blocks.release(entry.chain);
+    }
+
+    /// Forgets an entry's expiry and its cost.
+    fn stop_counting(&mut self, entry: Entry) {
+        let header = self.header(entry);
+        if header.expiry != NEVER {
+            self.by_expiry.remove(&(header.expiry, entry));
+        }
         self.free += header.cost();
     }
 
     fn header(&self, entry: Entry) -> Header {
-        let mut bytes = self.blocks.read(entry.chain, 0..HEADER).next().expect("it has a block");
+        let mut bytes = self.blocks.start(entry.chain).as_slice();
         let (key_len, value_len) = (bytes.get_u32_le() as usize, bytes.get_u32_le() as usize);
         Header { key_len, value_len, expiry: bytes.get_u64_le() }
     }
 
-    fn value(&self, entry: Entry) -> Vec<u8> {
+    fn copy(&self, entry: Entry, values: &mut Vec<u8>) -> Range<usize> {
         let Header { key_len, value_len, .. } = self.header(entry);
-        let (mut value, start) = (Vec::with_capacity(value_len), HEADER + key_len);
-        self.blocks.read(entry.chain, start..start + value_len).for_each(|it| value.extend(it));
-        value
+        let (start, before) = (HEADER + key_len, values.len());
+        values.reserve(value_len);
+        self.blocks.read(entry.chain, start..start + value_len).for_each(|it| values.extend(it));
+        before..values.len()
     }
 
     fn time(&self, at: Instant) -> Time {
