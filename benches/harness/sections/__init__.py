@@ -5,7 +5,22 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..bench import Bench
-from . import connections, echo, files, growth, micro, overload, races, services, surge, udp, web
+from . import (
+    bursts,
+    connections,
+    cores,
+    echo,
+    files,
+    growth,
+    hosting,
+    micro,
+    overload,
+    races,
+    services,
+    surge,
+    udp,
+    web,
+)
 
 
 @dataclass(frozen=True)
@@ -55,5 +70,11 @@ SECTIONS = {
         SURGE,
     ),
     "growth": Section("How cost grows", growth.run, ("on-ringfence",)),
+    "bursts": Section("Memory after a burst", bursts.run, ("load", "echo", "burst-ringfence")),
+    "cores": Section("Requests between cores", cores.requests, ("cores-ringfence", "cores-tokio")),
+    "cache": Section("`cache` beside Redis", cores.cache, ("cache",)),
+    "hosting": Section(
+        "A hosted tokio", hosting.run, ("load", "guest", "orders-ringfence", "orders-tokio")
+    ),
     "soak": Section("Ten million timeout races", races.soak, ("on-ringfence",), default=False),
 }

@@ -2,6 +2,7 @@
 //!
 //! Every program prints its results as one JSON object a line, which `benches/run` reads.
 
+pub mod calls;
 pub mod files;
 pub mod micro;
 pub mod overload;
