@@ -56,6 +56,19 @@ fn a_failure_is_shrunk_to_the_faults_that_it_needs_and_can_be_replayed_with_thos
     assert!(stderr_of_child("RINGFENCE_SEED=1 RINGFENCE_FAULTS=x").contains("such as 2,5"));
 }
 
+#[test]
+fn a_long_timeline_keeps_its_first_notes_and_its_last() {
+    if env::var_os(CHILD).is_some() {
+        return sim::run([0], async || {
+            (0..1000).for_each(|number| sim::note(format_args!("note {number}.")));
+            panic!("failed");
+        });
+    }
+    let text = stderr_of_child("");
+    assert!(["note 0.", "left out", "note 999."].iter().all(|it| text.contains(it)), "{text}");
+    assert_eq!(text.matches("note ").count(), 99);
+}
+
 /// From its second call on, it sends one more datagram.
 async fn remembers(calls: &mut u32) {
     let socket = ringfence_net::UdpSocket::bind(([0; 4], 0).into()).unwrap();

@@ -15,6 +15,7 @@ use ringfence::time::{now, sleep, within};
 use ringfence::{Reason, Spawner};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
@@ -26,7 +27,9 @@ const SILENCE: Duration = Duration::from_secs(10);
 pub(super) struct Pool {
     pub(super) settings: ClientBuilder,
     pub(super) scope: Spawner,
-    origins: RefCell<HashMap<Origin, Rc<OriginPool>>>,
+    /// With a fixed key, so that a simulated run closes connections in one order. `max_origins` bounds
+    /// what collisions can cost.
+    origins: RefCell<HashMap<Origin, Rc<OriginPool>, BuildHasherDefault<DefaultHasher>>>,
     is_sweeping: Cell<bool>,
 }
 

@@ -23,10 +23,10 @@ pub(crate) enum Detail {
 }
 
 impl Detail {
-    /// How many of the last notes are kept, and how many of the last other steps.
+    /// How many notes are kept, and how many of the last other steps.
     fn limits(self) -> (usize, usize) {
         match self {
-            Detail::Brief => (200, 30),
+            Detail::Brief => (100, 30),
             Detail::Long => (10_000, 10_000),
             Detail::Complete => (usize::MAX, usize::MAX),
         }
@@ -37,6 +37,8 @@ impl Detail {
 pub(super) enum Step {
     /// A start, an end, a fault, or a line of the user's.
     Note(Rc<str>),
+    /// Stands for notes that there was no room for.
+    LeftOut,
     /// A core's wait has ended.
     Turn(CoreId),
     /// A call such as "sends to", with its count of bytes if it has one.
@@ -86,13 +88,19 @@ impl Timeline {
         if self.is_closed.get() {
             return;
         }
-        let (mut list, limit) = match step {
-            Step::Note(_) => (self.notes.borrow_mut(), self.detail.limits().0),
-            Step::Turn(_) if self.detail != Detail::Complete => return,
-            _ => (self.others.borrow_mut(), self.detail.limits().1),
-        };
-        if list.len() == limit {
+        let ((most_notes, most_others), is_note) =
+            (self.detail.limits(), matches!(step, Step::Note(_)));
+        if matches!(step, Step::Turn(_)) && self.detail != Detail::Complete {
+            return;
+        }
+        let mut list = if is_note { &self.notes } else { &self.others }.borrow_mut();
+        if !is_note && list.len() == most_others {
             list.pop_front();
+        } else if is_note && list.len() == most_notes {
+            // The first ones stay, or a program that keeps failing would push out the cause.
+            let gap = most_notes * 3 / 4;
+            list.remove(gap + 1);
+            list[gap].step = Step::LeftOut;
         }
         self.count.update(|count| count + 1);
         list.push_back(Entry { number: self.count.get(), at: self.now.get(), host, step });
@@ -159,6 +167,7 @@ impl fmt::Display for Step {
         let (verb, on, result) = match self {
             // A line break must not pass for the next step.
             Step::Note(text) => return f.write_str(&text.replace(char::is_control, " ")),
+            Step::LeftOut => return f.write_str("(here, notes of all hosts are left out)"),
             Step::Turn(core) => return write!(f, "runs (runtime {})", core.0),
             Step::Call { verb, on, result } => (verb, on, result),
         };
