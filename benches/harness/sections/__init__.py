@@ -17,6 +17,7 @@ from . import (
     overload,
     races,
     services,
+    simulator,
     surge,
     udp,
     web,
@@ -68,6 +69,9 @@ SECTIONS = {
         "A surge at the service's own CPU",
         surge.section("/cpu", "/cpu-yielding", "/cpu-later"),
         SURGE,
+    ),
+    "simulator": Section(
+        "Simulated ping-pong beside turmoil", simulator.ping_pong, ("sim-ringfence", "sim-turmoil")
     ),
     "growth": Section("How cost grows", growth.run, ("on-ringfence",)),
     "bursts": Section("Memory after a burst", bursts.run, ("load", "echo", "burst-ringfence")),

@@ -6,6 +6,7 @@ pub mod calls;
 pub mod files;
 pub mod micro;
 pub mod overload;
+pub mod ping_pong;
 pub mod process;
 pub mod race;
 pub mod ring;
