@@ -155,7 +155,7 @@ fn heavy_clients_leave_a_hot_core_and_lose_no_byte() {
     };
     with_real_backends(|builder| {
         for protocol in HTTP1 {
-            with_skewed_clients(&builder, protocol, HttpServer::new(), &test);
+            with_skewed_clients(&builder, protocol, HttpServer::new(), test);
         }
     });
 }
@@ -173,5 +173,5 @@ fn no_connection_moves_if_that_is_turned_off() {
         join_all(clients.into_iter().map(work)).await;
     };
     let http = || HttpServer::new().move_connections(false);
-    with_epoll(|builder| with_skewed_clients(&builder, Protocol::Http1, http(), &test));
+    with_epoll(|builder| with_skewed_clients(&builder, Protocol::Http1, http(), test));
 }

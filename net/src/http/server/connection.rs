@@ -53,6 +53,9 @@ pub(super) enum Outcome {
 /// Something that few connections wait for, and so is boxed.
 type RareWait<'a> = Pin<Box<dyn Future<Output = Result<(), Cancelled>> + 'a>>;
 
+/// A connection's socket, the session that it has brought along, and what is to watch it.
+type Opening<'a> = (Socket, Option<Box<Session>>, Option<RareWait<'a>>);
+
 impl HttpServer {
     /// Serves one connection of any kind, for an accept loop of your own. When `stopping` ends, the
     /// requests in progress are finished, and the client is told to send no more.
@@ -240,10 +243,7 @@ impl<S: HttpService> Common<S> {
 
 impl<'s, S: HttpService> Requests<'s, '_, S> {
     /// Opens the connection, and serves the protocol that it speaks.
-    async fn serve<'a: 's>(
-        &self,
-        opening: &mut Option<(Socket, Option<Box<Session>>, Option<RareWait<'a>>)>,
-    ) -> Outcome {
+    async fn serve<'a: 's>(&self, opening: &mut Option<Opening<'a>>) -> Outcome {
         let opened = {
             let (socket, session, watching) = opening.take().expect("it opens once");
             if let Some(watching) = watching {

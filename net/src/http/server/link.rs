@@ -316,7 +316,12 @@ impl Link {
 
     /// Whether the client has all its replies, and has begun no other request.
     pub(super) fn is_idle(&self) -> bool {
-        self.awaiting() == Awaiting::Request && !self.progress.is_delivering()
+        self.awaiting() == Awaiting::Request && self.has_delivered()
+    }
+
+    /// Whether the client has all that hyper was given. A file can wait for the disk with nothing under way.
+    pub(super) fn has_delivered(&self) -> bool {
+        !self.has_unwritten() && !self.progress.is_delivering()
     }
 
     /// Whether the client's end of the stream has arrived, though unread bytes may lie before it.

@@ -152,7 +152,7 @@ fn has_stalled(seen: &Cell<Option<(u32, u8)>>, count: Option<u64>) -> bool {
 /// or a client could trickle one for ever.
 fn heads(link: &Link) -> Option<u64> {
     let awaits_head = matches!(link.awaiting(), Awaiting::Request | Awaiting::RestOfHead);
-    (awaits_head && !link.progress.is_delivering()).then(|| link.requests.get())
+    (awaits_head && link.has_delivered()).then(|| link.requests.get())
 }
 
 /// The client's progress, while the server is waiting for it to send or to take something.
