@@ -4,6 +4,7 @@ mod handlers;
 mod listeners;
 mod postgres;
 mod serving;
+mod simulated;
 
 use axum::Router;
 use ringfence::{Builder, Cores, scope};

@@ -91,7 +91,8 @@ impl Builder {
     }
 
     /// Hosts a tokio runtime on the core (off by default), so that crates which call `tokio::spawn`
-    /// or use tokio's timers, sockets and files work in any task. The simulator cannot host one.
+    /// or use tokio's timers, sockets and files work in any task. The simulator cannot host one:
+    /// the cores of a simulated host go without.
     ///
     /// A tokio future that a task awaits is that task's own, and a cancellation drops it. A task from
     /// `tokio::spawn` belongs to the core and to no scope. It runs during [`Runtime::block_on`], and
@@ -136,6 +137,9 @@ impl Builder {
         check("the spin", self.spin, Duration::ZERO..=Duration::from_secs(1))?;
         #[cfg(feature = "sim")]
         if self.seed.is_some() || crate::driver::sim::Thread::current().is_some() {
+            if config.hosts_tokio && self.seed.is_none() {
+                return self.clone().without_tokio().build();
+            }
             if config.hosts_tokio {
                 let message = "the simulator cannot host tokio: test this on a real driver";
                 return Err(io::Error::new(io::ErrorKind::Unsupported, message));
@@ -150,6 +154,12 @@ impl Builder {
             return Ok(runtime);
         }
         self.assemble(Dispatcher::new(config)?, self.spin)
+    }
+
+    #[cfg(feature = "sim")]
+    fn without_tokio(mut self) -> Self {
+        self.config.hosts_tokio = false;
+        self
     }
 
     /// Fails with `Unsupported` if these settings are simulated.
