@@ -259,10 +259,15 @@ impl World {
     fn give_turn(&self, id: ThreadId) -> bool {
         let body = mem::replace(&mut self.scheduler.borrow_mut().slot(id).body, Body::Running);
         let fiber = match body {
-            Body::New(name, main) => Fiber::new(name, main).unwrap_or_else(|error| {
-                self.scheduler.borrow_mut().slot(id).body = Body::Ended;
-                panic!("{}", affinity::no_thread(error))
-            }),
+            Body::New(name, main) => match Fiber::new(name, main) {
+                Ok(fiber) => fiber,
+                Err(error) => {
+                    self.scheduler.borrow_mut().slot(id).body = Body::Ended;
+                    // `reclaim` must not unwind: the other dead threads may borrow from its caller.
+                    assert!(self.scheduler.borrow().is_dead(id), "{}", affinity::no_thread(error));
+                    return true;
+                }
+            },
             Body::Suspended(fiber) => fiber,
             Body::Running | Body::Ended => {
                 self.scheduler.borrow_mut().slot(id).body = body;
