@@ -9,7 +9,7 @@ use http_body_util::Empty;
 use ringfence::observe::Observer;
 use ringfence::task::yield_now;
 use ringfence::time::sleep;
-use ringfence::{Cancelled, Cores, Local, Runtime, sim};
+use ringfence::{Cancelled, Cores, Local, Runtime, scope, sim};
 use ringfence_net::http::HttpServer;
 use ringfence_net::{Server, SharedPort};
 use ringfence_testkit::{LONG, Patience, Tally, Verdict, offer, seeds};
@@ -33,12 +33,19 @@ async fn later() -> Result<(), Cancelled> {
     sleep(5 * COST).await.map(|()| sim::compute(COST))
 }
 
+/// Keeps the core for a long time, well after it was let in.
+async fn batch() -> Result<(), Cancelled> {
+    sleep(Duration::from_secs(7)).await.map(|()| sim::compute(Duration::from_secs(15)))
+}
+
 /// Starts a server on the host `name`.
 async fn start(name: &str, observer: &Observer) {
     let observer = observer.clone();
     sim::host(name).start_blocking(move || {
         let router: Router = Router::new()
             .route("/at-once/{id}", get(async || sim::compute(COST)))
+            .route("/cheap/{id}", get(async || sim::compute(COST / 10)))
+            .route("/batch/{id}", get(|| Local::new(async { _ = batch().await })))
             .route("/yielding/{id}", get(|| Local::new(async { _ = yielding().await })))
             .route("/later/{id}", get(|| Local::new(async { _ = later().await })))
             .route("/idle/{id}", get(|| Local::new(async { _ = sleep(LONG).await })));
@@ -143,5 +150,61 @@ fn requests_that_are_late_on_an_idle_core_or_patient_on_a_busy_one_are_not_refus
         );
         assert!(busy.await.count(Verdict::Useful, 0.0..2.0) > 500);
         assert_eq!(refusals(&observer).await, 0);
+    });
+}
+
+#[test]
+fn callers_that_state_tiny_deadlines_do_not_get_others_refused() {
+    sim::run(seeds(1), async || {
+        let observer = Observer::new();
+        start("server", &observer).await;
+        in_service(async |service| {
+            let client = &Protocol::Http2.client().build(service);
+            let ask = async |budget: &str| {
+                let request = Request::get("http://server/cheap/1").header("grpc-timeout", budget);
+                let reply = client.send(request.body(Empty::new()).unwrap()).await.unwrap();
+                reply.status()
+            };
+            for _ in 0..30 {
+                let round = scope("round").fail_fast(async |s| {
+                    for _ in 0..5 {
+                        s.spawn("hasty", async { Ok(ask("1u").await) });
+                        s.spawn("patient", async {
+                            assert_eq!(ask("10S").await, StatusCode::OK);
+                            Ok(())
+                        });
+                    }
+                    sleep(2 * COST).await
+                });
+                round.await.unwrap();
+            }
+        })
+        .await;
+        assert_eq!(refusals(&observer).await, 0);
+    });
+}
+
+#[test]
+fn what_a_core_did_in_a_lull_after_a_surge_gets_no_later_request_refused() {
+    sim::run(seeds(1), async || {
+        let observer = Observer::new();
+        start("server", &observer).await;
+        let (url, patience) = ("http://server/at-once", Patience::Hidden(PATIENCE));
+        let both = scope("both").fail_fast(async |s| {
+            s.spawn("batch", async {
+                in_service(async |service| {
+                    let request = Request::get("http://server/batch/1").body(Empty::new()).unwrap();
+                    let client = Protocol::Http1.client().build(service);
+                    assert_eq!(client.send(request).await.unwrap().status(), StatusCode::OK);
+                })
+                .await;
+                Ok::<_, Cancelled>(())
+            });
+            Ok(load(Protocol::Http2, url, patience, &[(3.0 * CAPACITY, 5.0)]).await)
+        });
+        assert!(both.await.unwrap().count(Verdict::Refused, 4.5..5.0) > 20);
+        let calm = load(Protocol::Http2, url, patience, &[(0.3 * CAPACITY, 2.0)]).await;
+        assert_eq!(calm.count(Verdict::Refused, 0.0..2.0), 0);
+        assert!(calm.count(Verdict::Useful, 0.0..2.0) > 30);
     });
 }

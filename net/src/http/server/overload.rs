@@ -16,7 +16,8 @@ use std::time::{Duration, Instant};
 const NOTICEABLE: Duration = Duration::from_millis(2);
 
 /// A client that leaves sooner than this is taken to have lost interest, as after a race, and not patience.
-const LEAST_PATIENCE: Duration = Duration::from_millis(20);
+/// One that states a shorter deadline is not believed either, or it could have all others refused.
+pub(super) const LEAST_PATIENCE: Duration = Duration::from_millis(20);
 
 /// A late request outweighs this many others, and this score is that of eight in a row.
 const WEIGHT: u32 = 3;
@@ -51,7 +52,7 @@ pub(super) struct Overload {
 struct Run {
     began: Instant,
     latest: Instant,
-    /// What the latest had waited, and the longest that any had.
+    /// What the latest had waited, and the longest that any had within its budget.
     waited: Duration,
     longest: Duration,
 }
@@ -122,7 +123,7 @@ impl Overload {
     /// A refusal is counted.
     pub(super) fn admit(&self, delays: &Delays) -> Option<Duration> {
         let (now, mut slot) = (now(), self.refusing.borrow_mut());
-        slot.take_if(|refusing| refusing.is_over(now));
+        slot.take_if(|refusing| refusing.is_over(delays.before_start, now));
         let pause =
             slot.as_mut().map_or(Some(Duration::ZERO), |it| it.admit(delays.before_start, now));
         if pause.is_none() {
@@ -163,8 +164,8 @@ impl Overload {
             // A client that leaves while its reply is being made goes unnoticed.
             return run.is_some_and(|run| waited >= run.waited * 3 / 4);
         }
-        let (began, longest) =
-            run.map_or((now, waited), |run| (run.began, run.longest.max(waited)));
+        let (began, longest) = run.map_or((now, Duration::ZERO), |run| (run.began, run.longest));
+        let longest = longest.max(waited.min(budget));
         self.score.update(|score| SUSTAINED.min(run.map_or(0, |_| score) + WEIGHT));
         self.run.set(Some(Run { began, latest: now, waited, longest }));
         if self.score.get() == SUSTAINED && now - began >= waited.clamp(SHORTEST_RUN, LONGEST_RUN) {
@@ -175,7 +176,7 @@ impl Overload {
                     refusing.ceiling = refusing.target() / 2
                 }
                 Some(refusing) => refusing.calm_since = None,
-                none => *none = Some(Box::new(Refusing::new(longest.min(budget), now))),
+                none => *none = Some(Box::new(Refusing::new(longest, now))),
             }
         }
         true
@@ -210,10 +211,14 @@ impl Refusing {
         (self.cost * QUEUE).max(SHORT_ENOUGH).min(self.ceiling).max(least)
     }
 
-    fn is_over(&mut self, now: Instant) -> bool {
+    fn is_over(&mut self, delay: Duration, now: Instant) -> bool {
         let (began, admitted, refused) = self.review;
         if now - began < REVIEW {
             return false;
+        }
+        // No request has come for three reviews, so what the core did meanwhile is not their cost.
+        if now - began >= 4 * REVIEW + delay {
+            return true;
         }
         self.review = (now, 0, 0);
         self.ceiling = (self.ceiling * 2).min(self.patience / 4);

@@ -4,7 +4,7 @@ use super::connection::{self, Common};
 use super::departure::has_left;
 use super::head::{self, Asked, Terms};
 use super::link::{Input, Link, Pause};
-use super::overload::{Delays, Overload};
+use super::overload::{Delays, LEAST_PATIENCE, Overload};
 use super::refusal::{self, Refusal};
 use super::reply::{self, Reply};
 use super::streaming;
@@ -84,7 +84,7 @@ impl<'s, S: HttpService> Requests<'s, '_, S> {
             // A layer's own timeout shows only in the status.
             delays.is_given_up |= served.as_ref().is_err_and(|error| error.cancelled().is_some())
                 || response.as_ref().is_some_and(|it| matches!(it.status().as_u16(), 408 | 504));
-            overload.note_end(&delays, budget);
+            overload.note_end(&delays, settings.timeout.min(budget.max(LEAST_PATIENCE)));
             if let Some(refusal) = served.err().and_then(refusal_for) {
                 return Ok(reply::refuse(link, asked, refusal));
             }
