@@ -41,7 +41,10 @@ fn a_crash_runs_no_cleanup_and_tells_no_peer() {
         let host = sim::host("a").start(async move || {
             let _farewell = Farewell(&theirs);
             let serving = scope("main").fail_fast(async |s| {
-                s.defer("goodbye", SECOND, async { io::Result::Ok(theirs.push("deferred")) });
+                s.defer("goodbye", SECOND, async {
+                    theirs.push("deferred");
+                    io::Result::Ok(())
+                });
                 serve_echo().await
             });
             Ok(serving.await?)

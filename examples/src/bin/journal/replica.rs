@@ -31,7 +31,7 @@ pub(crate) async fn majority_has(replicas: &[Replica], number: usize) -> io::Res
         let has_it = async |replica: &Replica| -> io::Result<_> {
             Ok(replica.synced.subscribe().wait_for(|&synced| synced >= number).await?)
         };
-        scope("majority").quorum(needed, replicas.iter().map(|replica| has_it(replica))).await?;
+        scope("majority").quorum(needed, replicas.iter().map(has_it)).await?;
     }
     Ok(())
 }
