@@ -59,6 +59,16 @@ impl Signal {
 ///
 /// From the first subscription on, a signal no longer has its default effect, even after all have
 /// been dropped.
+///
+/// ```
+/// use ringfence::signal::{Signal, Signals};
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let reloads = Signals::new([Signal::Hangup])?;
+/// # nix::sys::signal::raise(nix::sys::signal::SIGHUP)?;
+/// assert_eq!(reloads.recv().await?, Signal::Hangup);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 pub struct Signals {
     queue: Receiver<Signal>,

@@ -14,6 +14,17 @@ use std::{fmt, mem};
 /// On a core whose polls are slow, a task that yields also makes way for those that I/O wakes
 /// meanwhile. Such tasks together still get a turn in every five.
 ///
+/// ```
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let mut sum = 0;
+/// for block in vec![1_u64; 16_384].chunks(4096) {
+///     sum += block.iter().sum::<u64>();
+///     ringfence::task::yield_now().await?;
+/// }
+/// assert_eq!(sum, 16_384);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
 /// # Cancellation
 /// Fails at once in a cancelled scope.
 pub async fn yield_now() -> Result<(), Cancelled> {
@@ -33,6 +44,20 @@ pub async fn yield_now() -> Result<(), Cancelled> {
 ///
 /// It reads the clock and the messages from other threads, so it sees deadlines and
 /// [`CancelHandle`](crate::CancelHandle)s too. No other task on the core runs meanwhile.
+///
+/// ```
+/// use ringfence::{Cancelled, task::check_cancelled, time::timeout};
+/// use std::time::Duration;
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// async fn search() -> Result<u64, Cancelled> {
+///     loop {
+///         check_cancelled()?; // and some work that finds nothing
+///     }
+/// }
+/// assert!(timeout(Duration::from_millis(5), search()).await.is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 ///
 /// # Panics
 /// Outside a runtime.
@@ -73,6 +98,20 @@ pub fn core_busy_time() -> Duration {
 ///
 /// A cancelled task that waits for a future from elsewhere is dropped. With this it gets
 /// `Cancelled` instead, and can clean up. Use it to build channels and locks of your own.
+///
+/// ```
+/// use ringfence::{task::cancellable, time::timeout};
+/// use std::{future::pending, time::Duration};
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let mut was_told = false;
+/// let _ = timeout(Duration::from_millis(5), async {
+///     cancellable("query", pending::<()>()).await.inspect_err(|_| was_told = true)
+/// })
+/// .await;
+/// assert!(was_told);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 ///
 /// # Cancellation
 /// In a cancelled scope `future` is never polled. If cancellation comes later, it is polled once

@@ -40,6 +40,17 @@ pub fn system_now() -> SystemTime {
 }
 
 /// The earliest deadline of the scopes and timeouts around the caller, to pass downstream.
+///
+/// ```
+/// use ringfence::time::{deadline, now, within};
+/// use std::time::Duration;
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// assert_eq!(deadline(), None);
+/// let left = within(Duration::from_secs(60), async { deadline().map(|at| at - now()) }).await?;
+/// assert!(left.is_some_and(|left| left <= Duration::from_secs(60)));
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[must_use]
 pub fn deadline() -> Option<Instant> {
     let core = Core::try_current()?;
@@ -48,6 +59,17 @@ pub fn deadline() -> Option<Instant> {
 }
 
 /// Waits for at least `duration`, from its first poll. `Duration::MAX` waits for ever.
+///
+/// ```
+/// use ringfence::time::{now, sleep};
+/// use std::time::Duration;
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let start = now();
+/// sleep(Duration::from_millis(2)).await?;
+/// assert!(now() - start >= Duration::from_millis(2));
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 ///
 /// # Cancellation
 /// Fails at once, unless the time had already come. If the same task then sleeps at the same place
@@ -107,6 +129,17 @@ fn sleep_to(
 /// A budget of zero fails before `future` is polled, and `Duration::MAX` is no limit. Given
 /// `&mut future`, it cancels whatever that future started while inside it.
 ///
+/// ```
+/// use ringfence::time::{sleep, timeout};
+/// use std::{io, time::Duration};
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let never = async { io::Result::Ok(sleep(Duration::MAX).await?) };
+/// let error = timeout(Duration::from_millis(5), never).await.unwrap_err();
+/// assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
 /// # Errors
 /// That of `future`, or a [`Cancelled`] for this deadline or from a scope around it.
 ///
@@ -123,6 +156,16 @@ pub fn timeout<T, E: From<Cancelled>>(
 
 /// Like [`timeout`], for a future with any output.
 ///
+/// ```
+/// use ringfence::time::within;
+/// use std::{future::pending, time::Duration};
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// assert_eq!(within(Duration::from_secs(60), async { 7 }).await, Ok(7));
+/// assert!(within(Duration::from_millis(5), pending::<()>()).await.is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
 /// # Cancellation
 /// As for `timeout`, but an output that was cut short is always dropped, and the failures of scopes
 /// and shields in it are [reported](crate::Report). A future from elsewhere, which cannot be told, is
@@ -137,6 +180,23 @@ pub fn within<F: IntoFuture>(
 /// Runs `body`, and cancels it when it has gone for `limit` without calling [`Idle::reset`].
 ///
 /// Because it moves, this limit does not show in [`deadline`].
+///
+/// ```
+/// use ringfence::{Cancelled, sync::channel, time::idle_timeout};
+/// use std::time::Duration;
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let (sender, messages) = channel(1);
+/// sender.send("only one").await?;
+/// let reading = idle_timeout(Duration::from_millis(5), async |idle| {
+///     while messages.recv().await?.is_some() {
+///         idle.reset();
+///     }
+///     Ok::<_, Cancelled>(())
+/// });
+/// assert!(reading.await.is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 ///
 /// # Cancellation
 /// As for [`timeout`].
@@ -176,6 +236,17 @@ impl fmt::Debug for Idle {
 }
 
 /// Ticks every `period`. The first tick is at once.
+///
+/// ```
+/// use ringfence::time::interval;
+/// use std::time::Duration;
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let mut ticks = interval(Duration::from_millis(2))?;
+/// let (first, second) = (ticks.tick().await?, ticks.tick().await?);
+/// assert!(second - first >= Duration::from_millis(2));
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 ///
 /// # Errors
 /// If `period` is zero, since that would never wait.

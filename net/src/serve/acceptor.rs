@@ -204,6 +204,22 @@ impl<L: fmt::Debug> fmt::Debug for Acceptor<L> {
 /// A handler's error or panic is logged, and costs only its connection. When descriptors run out,
 /// it tries again every 20 ms.
 ///
+/// ```
+/// use ringfence::scope;
+/// use ringfence_net::{TcpListener, TcpStream, accept_loop};
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let listener = TcpListener::bind(([127, 0, 0, 1], 0).into())?;
+/// let test = scope("test").fail_fast(async |s| {
+///     let greet = async |stream: TcpStream, _: ringfence_net::Connection<'_>| stream.send_all("hi").await;
+///     s.spawn_background("server", accept_loop(&listener, 100, greet));
+///     let client = TcpStream::connect(listener.local_addr()?).await?;
+///     Ok(client.read_exact(s.pool(), 2).await?.to_vec())
+/// });
+/// assert_eq!(test.await?, b"hi");
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
 /// # Errors
 /// If `limit` is zero, or the socket is not listening.
 ///

@@ -17,6 +17,16 @@ const REPORT_LIMIT: usize = 1024;
 
 /// Stops a [`Server`](crate::Server) from any thread, before it has started too, and tells whoever
 /// holds it of the stop. Clones are the same handle.
+///
+/// ```
+/// use ringfence_net::{Server, SharedPort};
+///
+/// let server = Server::new(SharedPort::bind(([127, 0, 0, 1], 0).into())?);
+/// let stop = server.stop_handle();
+/// std::thread::spawn(move || stop.stop());
+/// assert!(server.serve(async |stream, _| stream.send_all("hello").await)?.is_clean());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct StopHandle(Arc<State>);
 

@@ -18,6 +18,15 @@ pub(super) type Work = Box<dyn FnOnce() + Send>;
 ///
 /// Threads start on demand, and exit after 10 seconds without work. They may run on every CPU of
 /// the process, though a pinned core started them. Jobs past the limit queue in order of arrival.
+///
+/// ```
+/// use ringfence::ThreadPool;
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// static THUMBNAILS: ThreadPool = ThreadPool::new("thumbnails", 2);
+/// assert_eq!(THUMBNAILS.run("resize", |_| 640 / 4).await?, 160);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 pub struct ThreadPool {
     pub(super) name: &'static str,
     pub(super) limit: usize,

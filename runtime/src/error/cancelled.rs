@@ -40,6 +40,16 @@ impl Reason {
 /// The error of a wait whose scope was cancelled.
 ///
 /// As an [`io::Error`] a deadline has the kind `TimedOut`, and every other reason `Other`.
+///
+/// ```
+/// use ringfence::{Reason, time::within};
+/// use std::{future::pending, time::Duration};
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let cancelled = within(Duration::from_millis(1), pending::<()>()).await.unwrap_err();
+/// assert_eq!((cancelled.reason(), cancelled.scope()), (Reason::Deadline, "within"));
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cancelled {
     reason: Reason,

@@ -14,6 +14,14 @@ use std::time::Duration;
 use std::{fmt, io};
 
 /// The settings of a [`Runtime`]. It is `Send`, so one builder can serve every core.
+///
+/// ```
+/// use ringfence::{Driver, Runtime};
+///
+/// let settings = Runtime::builder().driver(Driver::Epoll).on_report(|report| eprintln!("{report}"));
+/// settings.build()?.block_on(ringfence::task::yield_now())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Builder {

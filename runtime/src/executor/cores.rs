@@ -18,6 +18,14 @@ const ROOT: &str = "core";
 
 /// Starts a thread and a runtime for each core. All use the same driver: if one has to fall back to
 /// epoll, all do.
+///
+/// ```
+/// use ringfence::{Cores, core_index};
+///
+/// let indices = Cores::new().count(2).run(async |_| std::io::Result::Ok(core_index()))?;
+/// assert_eq!(indices, [Some(0), Some(1)]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Cores {

@@ -31,6 +31,13 @@ use std::{fmt, io};
 /// each CPU.
 ///
 /// Dropping it cancels every operation and job that is still under way, and waits for those.
+///
+/// ```
+/// let runtime = ringfence::Runtime::new()?;
+/// println!("{}", runtime.driver());
+/// assert_eq!(runtime.block_on(async { 1 + 1 }), 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Runtime {
     core: Rc<Core>,
     spin: Duration,

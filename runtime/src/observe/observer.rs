@@ -16,6 +16,17 @@ use std::time::{Duration, Instant};
 
 /// Watches the runtimes that were built with [`Builder::observer`](crate::Builder::observer).
 /// It is `Send + Sync`, and clones are the same observer.
+///
+/// ```
+/// use ringfence::{Runtime, observe::Observer};
+/// use std::time::Duration;
+///
+/// let observer = Observer::builder().stall_threshold(Duration::from_secs(10)).build();
+/// let runtime = Runtime::builder().observer(&observer).build()?;
+/// let snapshot = runtime.block_on(observer.snapshot(Duration::from_secs(60)))?;
+/// assert_eq!(snapshot.cores.len(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Observer(pub(super) Arc<Shared>);
 

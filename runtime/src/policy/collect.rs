@@ -15,6 +15,16 @@ impl ScopeBuilder {
     /// Under a [`limit`](Self::limit), a job is taken from the iterator only when it can run, so no
     /// more than that many futures are alive.
     ///
+    /// ```
+    /// use ringfence::scope;
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let jobs = ["1", "two", "3"].map(async |text| text.parse::<u32>());
+    /// let outcomes = scope("batch").limit(2).collect_all(jobs).await?;
+    /// assert!(matches!(outcomes[..], [Ok(1), Err(_), Ok(3)]));
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Cancellation
     /// The error holds the outcomes of the jobs that had finished. A job that was cut short has
     /// none, even if it returned `Ok`.

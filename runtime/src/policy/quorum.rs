@@ -18,6 +18,17 @@ impl ScopeBuilder {
     /// All futures are taken from the iterator at once. They start in order, as
     /// [`limit`](Self::limit) and [`stagger`](Self::stagger) allow.
     ///
+    /// ```
+    /// use ringfence::{scope, time::sleep};
+    /// use std::time::Duration;
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let replicas = [("a", Duration::ZERO), ("b", Duration::MAX), ("c", Duration::ZERO)];
+    /// let writes = replicas.map(async |(name, delay)| sleep(delay).await.map(|()| name));
+    /// assert_eq!(scope("write").quorum(2, writes).await?, ["a", "c"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// As soon as so many have failed that `needed` is out of reach, with all those failures. If
     /// `needed` is zero or more than there are jobs, before any is polled.
@@ -36,6 +47,17 @@ impl ScopeBuilder {
     }
 
     /// The first success: a [`quorum`](Self::quorum) of one. It fails only if every job does.
+    ///
+    /// ```
+    /// use ringfence::{scope, time::sleep};
+    /// use std::time::Duration;
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let mirrors = [("slow", Duration::MAX), ("quick", Duration::from_millis(1))];
+    /// let fetches = mirrors.map(async |(name, delay)| sleep(delay).await.map(|()| name));
+    /// assert_eq!(scope("fetch").race(fetches).await?, "quick");
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Cancellation
     /// As for `quorum`.

@@ -8,6 +8,25 @@ impl<'s, E> Scope<'s, '_, E> {
     /// [Spawns](Self::spawn) a child, and waits until it reports that it is ready, by sending a
     /// value such as the address that it has bound. The child runs on.
     ///
+    /// ```
+    /// use ringfence::scope;
+    /// use ringfence_net::{TcpListener, TcpStream};
+    /// use std::io;
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let app = scope("app").fail_fast(async |s| -> io::Result<_> {
+    ///     let server = s.spawn_ready("server", async |ready| {
+    ///         let listener = TcpListener::bind(([127, 0, 0, 1], 0).into())?;
+    ///         ready.send(listener.local_addr()?)?;
+    ///         listener.accept().await
+    ///     });
+    ///     let (address, _task) = server.await?; // it listens by now
+    ///     TcpStream::connect(address).await
+    /// });
+    /// app.await?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// If the child ends without reporting, with [`Reason::Failure`]. Its own error goes to the
     /// scope's policy, like any child's.

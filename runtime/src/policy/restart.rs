@@ -74,6 +74,22 @@ impl ScopeBuilder {
     /// `retry_if` sees each failure or panic that `plan` would allow a restart for. It is the place
     /// to log them, and returns false for those that no restart would mend.
     ///
+    /// ```
+    /// use ringfence::{Restart, scope};
+    /// use std::{io, time::Duration};
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let plan = Restart::at_most(3, Duration::from_secs(60));
+    /// let plan = plan.backoff(Duration::from_millis(1), Duration::from_millis(8));
+    /// let mut attempts = 0;
+    /// let flaky = scope("flaky").restart(plan, |_| true, async |_| {
+    ///     attempts += 1;
+    ///     if attempts < 3 { Err(io::Error::other("not yet")) } else { Ok(attempts) }
+    /// });
+    /// assert_eq!(flaky.await?, 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// That of the last attempt, when the budget is spent or `retry_if` returns false.
     ///

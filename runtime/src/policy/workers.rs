@@ -11,6 +11,27 @@ impl ScopeBuilder {
     /// The first error cancels the group, as in [`fail_fast`](Self::fail_fast). To go on after a
     /// bad message, handle its error inside `work`.
     ///
+    /// ```
+    /// use ringfence::{scope, sync::channel};
+    /// use std::{cell::Cell, io};
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let ((jobs, queue), total) = (channel(8), Cell::new(0));
+    /// let pipeline = scope("pipeline").fail_fast(async |s| -> io::Result<()> {
+    ///     s.spawn("producer", async move {
+    ///         for job in 1..=100 {
+    ///             jobs.send(job).await?; // waits while 4 are in work and 8 are queued
+    ///         }
+    ///         Ok(())
+    ///     });
+    ///     let work = async |job| io::Result::Ok(total.set(total.get() + job));
+    ///     Ok(scope("workers").workers(4, &queue, work).await?)
+    /// });
+    /// pipeline.await?;
+    /// assert_eq!(total.get(), 5050);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Cancellation
     /// Work in progress is cancelled. Messages that no worker has taken stay in `queue`.
     ///

@@ -24,6 +24,13 @@ use std::time::Duration;
 ///
 /// Starting it holds up the core until the program is loaded. The child has no controlling terminal,
 /// and does not share the pin of its core. If this process dies first, the child gets `SIGTERM`.
+///
+/// ```
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let output = ringfence::process::Command::new("uname").arg("-s").output().await?;
+/// assert_eq!(output.stdout, b"Linux\n");
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 pub struct Command {
     inner: process::Command,

@@ -11,6 +11,14 @@ use std::{fmt, mem};
 
 /// Makes a channel for one value from another core, such as the reply to a message. Sending never
 /// waits, and needs no runtime.
+///
+/// ```
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let (reply, mut answer) = ringfence::remote::oneshot();
+/// std::thread::spawn(move || reply.send(42));
+/// assert_eq!(answer.recv().await?, Some(42));
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[must_use]
 pub fn oneshot<T>() -> (OneshotSender<T>, OneshotReceiver<T>) {
     let slot = Arc::new(Mutex::new(Slot::Empty(None)));

@@ -24,6 +24,19 @@ use std::time::{Duration, Instant};
 /// The scope returns only when its body and every child have ended, and the kernel has finished
 /// with every operation started inside it. Building one needs no runtime: its budget starts at
 /// the first poll.
+///
+/// ```
+/// use ringfence::{Cancelled, scope, time::sleep};
+/// use std::time::Duration;
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let late = scope("job").timeout(Duration::from_millis(5)).fail_fast(async |s| {
+///     s.spawn("step", sleep(Duration::MAX));
+///     Ok::<_, Cancelled>(())
+/// });
+/// assert_eq!(late.await.unwrap_err().to_string(), "`job` ran out of time");
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[inline]
 pub fn scope(name: &'static str) -> ScopeBuilder {
     ScopeBuilder { name, budget: Nanos::MAX, limit: usize::MAX, rare: None }
@@ -157,6 +170,20 @@ impl ScopeBuilder {
     ///
     /// A body that spawns nothing may need its error type written out: `async |s| -> io::Result<_>`.
     ///
+    /// ```
+    /// use ringfence::{scope, time::sleep};
+    /// use std::{io, time::Duration};
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let job = scope("job").fail_fast(async |s| {
+    ///     s.spawn_into("waits", sleep(Duration::MAX)); // is cancelled and joined
+    ///     s.spawn::<()>("fails", async { Err(io::Error::other("no disk")) });
+    ///     Ok(())
+    /// });
+    /// assert_eq!(job.await.unwrap_err().into_cause().to_string(), "no disk");
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// If the body, a child or deferred cleanup failed, or a cancellation cut the scope short.
     ///
@@ -180,6 +207,25 @@ impl ScopeBuilder {
     ///
     /// `on_failure` also gets the cleanup inside the scope that was [skipped](crate::Fault::Skipped).
     /// There `Break` cancels nothing: the scope fails when it ends.
+    ///
+    /// ```
+    /// use ringfence::scope;
+    /// use std::{io, ops::ControlFlow};
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let mut failed = 0;
+    /// let count = |_failure| {
+    ///     failed += 1;
+    ///     ControlFlow::Continue(())
+    /// };
+    /// let server = scope("server").supervise(count, async |s| {
+    ///     s.spawn::<()>("client", async { Err(io::Error::other("reset")) });
+    ///     Ok(s.spawn("client", async { Ok("served") }).await?)
+    /// });
+    /// assert_eq!(server.await?, "served");
+    /// assert_eq!(failed, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     /// As for `fail_fast`, without the failures that `on_failure` let pass.

@@ -21,6 +21,23 @@ use std::time::Duration;
 /// that is refused, or whose future is dropped while it runs, is [skipped](Fault::Skipped) cleanup:
 /// that is reported, and fails the nearest scope.
 ///
+/// ```
+/// use ringfence::time::{sleep, timeout};
+/// use ringfence::shield;
+/// use std::{cell::Cell, time::Duration};
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let said_goodbye = Cell::new(false);
+/// let session = timeout(Duration::from_millis(5), async {
+///     let ended = sleep(Duration::MAX).await;
+///     shield("goodbye", Duration::from_secs(10), sleep(Duration::from_millis(1))).await?;
+///     said_goodbye.set(true);
+///     ended
+/// });
+/// assert!(session.await.is_err() && said_goodbye.get());
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
 /// # Errors
 /// That of `future`, or a [`Cancelled`] if it overran or was refused. The first stands, even after
 /// an overrun, if a scope inside had failures of its own.
@@ -93,6 +110,18 @@ impl<E> Default for Cleanup<'_, '_, E> {
 impl<'s, 'env, E> Scope<'s, 'env, E> {
     /// Keeps `value` until every child and every [`defer`](Self::defer) has ended, so that they can
     /// borrow it. Owned values are dropped last first.
+    ///
+    /// ```
+    /// use ringfence::{Cancelled, scope};
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let job = scope("job").fail_fast(async |s| {
+    ///     let name = s.own(String::from("made in the body"));
+    ///     Ok::<_, Cancelled>(s.spawn("child", async move { Ok(name.len()) }).await?)
+    /// });
+    /// assert_eq!(job.await?, 16);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn own<T: 'env>(&'s self, value: T) -> &'s T {
         let value = Rc::new(value);
         let address = Rc::as_ptr(&value);
@@ -111,6 +140,22 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     /// [`cleanup_failures`](crate::ScopeError::cleanup_failures). If the scope's future is dropped,
     /// or this is called from cleanup, `cleanup` cannot run. It is then [skipped](Fault::Skipped):
     /// that is reported, and fails the nearest scope that is left.
+    ///
+    /// ```
+    /// use ringfence::{scope, time::sleep};
+    /// use std::{cell::Cell, time::Duration};
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let is_flushed = Cell::new(false);
+    /// let job = scope("job").timeout(Duration::from_millis(5)).fail_fast(async |s| {
+    ///     s.defer("flush", Duration::from_secs(10), async {
+    ///         sleep(Duration::from_millis(1)).await.map(|()| is_flushed.set(true))
+    ///     });
+    ///     sleep(Duration::MAX).await
+    /// });
+    /// assert!(job.await.is_err() && is_flushed.get());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn defer(
         &'s self,
         name: &'static str,

@@ -12,6 +12,18 @@ use std::sync::{Arc, Mutex};
 
 /// Cancels the scopes that were built with [`cancel_on`](crate::ScopeBuilder::cancel_on), on any
 /// core and from any thread. Clones are the same handle, and once cancelled it stays so.
+///
+/// ```
+/// use ringfence::{CancelHandle, scope, time::sleep};
+/// use std::{thread, time::Duration};
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let handle = CancelHandle::new();
+/// let job = scope("job").cancel_on(&handle).fail_fast(async |_| sleep(Duration::MAX).await);
+/// thread::spawn(move || handle.cancel());
+/// assert!(job.await.unwrap_err().cancelled().is_some());
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Clone, Default)]
 pub struct CancelHandle(Arc<Mutex<State>>);
 

@@ -57,6 +57,19 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     /// Children run only while the scope's own future is polled. Under a
     /// [`limit`](ScopeBuilder::limit), further children queue unpolled. Once the scope is cancelled
     /// or joining, `child` is dropped unpolled and the task yields [`Cancelled`].
+    ///
+    /// ```
+    /// use ringfence::{Cancelled, scope};
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let words = ["a", "borrowed", "list"];
+    /// let total = scope("count").fail_fast(async |s| {
+    ///     let letters = s.spawn("letters", async { Ok(words.concat().len()) });
+    ///     Ok::<_, Cancelled>(letters.await? + words.len())
+    /// });
+    /// assert_eq!(total.await?, 16);
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn spawn<T: 's>(
         &'s self,
         name: &'static str,
@@ -92,6 +105,18 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
     ///
     /// The scope still waits for it, and still fails if its own deadline cuts the child short, so
     /// give a child that may hang a shorter [`timeout`](crate::time::timeout). A panic is a failure.
+    ///
+    /// ```
+    /// use ringfence::{Cancelled, scope};
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let page = scope("page").fail_fast(async |s| {
+    ///     let banner = s.spawn_optional("banner", async { Err::<&str, _>("the ad server is down") });
+    ///     Ok::<_, Cancelled>(banner.await?.unwrap_or("no banner"))
+    /// });
+    /// assert_eq!(page.await?, "no banner");
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn spawn_optional<T: 's, X: 's>(
         &'s self,
         name: &'static str,
@@ -109,6 +134,19 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
 
     /// Starts a child that is cancelled, and joined, once the body and the other children have
     /// ended. Until then its failure is a failure. It takes no room under a limit.
+    ///
+    /// ```
+    /// use ringfence::{scope, time::sleep};
+    /// use std::time::Duration;
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let job = scope("job").fail_fast(async |s| {
+    ///     s.spawn_background("heartbeat", sleep(Duration::MAX)); // ends with the rest
+    ///     sleep(Duration::from_millis(1)).await
+    /// });
+    /// job.await?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     pub fn spawn_background<T: 's>(
         &'s self,
         name: &'static str,
@@ -138,6 +176,21 @@ impl<'s, 'env, E> Scope<'s, 'env, E> {
 
     /// Waits until a child spawned now would run at once under the [`limit`](ScopeBuilder::limit).
     /// Awaiting this before taking on work is what makes the limit push back.
+    ///
+    /// ```
+    /// use ringfence::{Cancelled, scope, task::yield_now};
+    ///
+    /// # ringfence::Runtime::new().unwrap().block_on(async {
+    /// let batch = scope("batch").limit(4).fail_fast(async |s| {
+    ///     for _ in 0..100 {
+    ///         s.ready().await?; // so that no more than 4 children exist
+    ///         s.spawn("job", yield_now());
+    ///     }
+    ///     Ok::<_, Cancelled>(())
+    /// });
+    /// batch.await?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     ///
     /// # Cancellation
     /// Nothing is reserved, so nothing is lost.

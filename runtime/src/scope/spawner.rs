@@ -27,6 +27,21 @@ type Adopt = unsafe fn(*const (), &'static str, &mut Option<Job>, bool) -> Resul
 ///
 /// It does not keep the scope open, and it stays on its core: put it in a [`Local`](crate::Local)
 /// where `Send` is demanded.
+///
+/// ```
+/// use ringfence::{Cancelled, Spawner, scope};
+/// use std::{cell::Cell, rc::Rc};
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// fn handle_request(service: &Spawner, sent: Rc<Cell<u32>>) -> Result<(), Cancelled> {
+///     service.spawn("email", async move { sent.set(sent.get() + 1) }) // outlives the request
+/// }
+///
+/// let sent = Rc::new(Cell::new(0));
+/// scope("service").fail_fast(async |s| handle_request(&s.spawner(), sent.clone())).await?;
+/// assert_eq!(sent.get(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Spawner(Rc<SpawnerState>);
 

@@ -13,6 +13,20 @@ use std::task::{Context, Poll, ready};
 ///
 /// Dropping a `Task` does not stop the child. Its value is then dropped as soon as it ends.
 ///
+/// ```
+/// use ringfence::{Cancelled, scope, time::sleep};
+/// use std::time::Duration;
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let job = scope("job").fail_fast(async |s| {
+///     let task = s.spawn("unwanted", sleep(Duration::MAX));
+///     task.cancel();
+///     Ok::<_, Cancelled>(task.await.is_err())
+/// });
+/// assert!(job.await?);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
 /// # Cancellation
 /// A child that has finished always yields its value. Otherwise the wait fails when the scope of
 /// the one who waits is cancelled, and can be repeated on `&mut task`.

@@ -14,6 +14,15 @@ macro_rules! channel_ends {
         /// Makes a queue that holds at most `capacity` messages. Both ends can be cloned or shared,
         /// each message goes to one receiver, and waiters are served in order of arrival.
         ///
+        /// ```
+        /// # ringfence::Runtime::new().unwrap().block_on(async {
+        #[doc = concat!("let (sender, receiver) = ringfence::", $module, "::channel(8);")]
+        /// sender.send("hello").await?;
+        /// drop(sender);
+        /// assert_eq!((receiver.recv().await?, receiver.recv().await?), (Some("hello"), None));
+        /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+        /// ```
+        ///
         /// # Panics
         /// If `capacity` is zero.
         #[track_caller]

@@ -7,6 +7,20 @@ use std::marker::PhantomData;
 
 /// Something that happens once, and that any number of tasks can wait for. It cannot be unset, so
 /// no waiter can miss it.
+///
+/// ```
+/// use ringfence::{Cancelled, scope, sync::Event};
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let loaded = Event::new();
+/// let app = scope("app").fail_fast(async |s| {
+///     s.spawn("waiter", loaded.wait());
+///     loaded.set();
+///     Ok::<_, Cancelled>(())
+/// });
+/// app.await?;
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Default)]
 pub struct Event {
     /// It has no permits, so only closing it ends a wait.

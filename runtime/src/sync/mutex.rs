@@ -10,6 +10,16 @@ use std::ops::{Deref, DerefMut};
 /// A fair lock that can be held across waits. For a value that is not, a `RefCell` is enough.
 ///
 /// It is not poisoned: a holder that is cancelled or panics leaves the value as it then was.
+///
+/// ```
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let log = ringfence::sync::Mutex::new(Vec::new());
+/// let mut held = log.lock().await?;
+/// ringfence::task::yield_now().await?; // other tasks run, and cannot get at it
+/// held.push("entry");
+/// assert!(log.try_lock().is_none());
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 pub struct Mutex<T> {
     turn: Permits,
     value: RefCell<T>,

@@ -5,6 +5,14 @@ use crate::error::Cancelled;
 use std::fmt;
 
 /// Makes a channel for one value, such as the reply to a message. Sending never waits.
+///
+/// ```
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// let (reply, answer) = ringfence::sync::oneshot();
+/// reply.send(42)?;
+/// assert_eq!(answer.recv().await?, Some(42));
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[must_use]
 pub fn oneshot<T>() -> (OneshotSender<T>, OneshotReceiver<T>) {
     let (sender, receiver) = channel(1);

@@ -59,6 +59,27 @@ use upload::Upload;
 /// and its trace as `traceparent` and `tracestate`. Each route of an origin has an
 /// [`AdaptiveLimit`](ringfence::sync::AdaptiveLimit), which acts only under overload. It does not follow redirects, upgrade connections
 /// or use proxies.
+///
+/// ```
+/// use ringfence::scope;
+/// use ringfence_net::http::Client;
+/// use std::io;
+///
+/// # ringfence::Runtime::new().unwrap().block_on(async {
+/// # let listener = ringfence_net::TcpListener::bind(([127, 0, 0, 1], 0).into())?;
+/// # let url = format!("http://{}/", listener.local_addr()?).parse()?;
+/// let fetch = scope("fetch").fail_fast(async |s| -> io::Result<_> {
+/// #   s.spawn_background("origin", async {
+/// #       let hello = axum::Router::new().fallback(async || "hello");
+/// #       let (stream, never) = (listener.accept().await?.0, std::future::pending::<()>());
+/// #       ringfence_net::http::HttpServer::new().serve_connection(stream, hello, never).await
+/// #   });
+///     let client = Client::builder().build(&s.spawner());
+///     Ok(client.get(url).await?.into_body().bytes(1 << 20).await?)
+/// });
+/// assert_eq!(fetch.await?, "hello");
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Client(Rc<Pool>);
 

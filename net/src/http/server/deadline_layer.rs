@@ -20,6 +20,15 @@ use tower_service::Service;
 /// Unlike tower's timeouts, it cancels and joins the handler, whose cleanup therefore runs. The
 /// server's [`timeout`](super::HttpServer::timeout) and the caller's `grpc-timeout` still hold, and
 /// are seen in the same way.
+///
+/// ```
+/// use axum::{Router, routing::get};
+/// use ringfence_net::http::DeadlineLayer;
+/// use std::time::Duration;
+///
+/// let search = get(async || "results").layer(DeadlineLayer::new(Duration::from_millis(300)));
+/// let app: Router = Router::new().route("/search", search);
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct DeadlineLayer(Duration);
 

@@ -79,6 +79,18 @@ where
 /// response. The scope's deadline is the earlier of [`timeout`](Self::timeout) and the caller's
 /// `grpc-timeout` header, and its trace is that of a valid `traceparent` header. If the client
 /// leaves, the scope is cancelled and joined, so its shields and deferred cleanup run.
+///
+/// ```
+/// use axum::{Router, routing::get};
+/// use ringfence_net::{Server, SharedPort, http::HttpServer};
+/// use std::time::Duration;
+///
+/// let server = Server::new(SharedPort::bind(([127, 0, 0, 1], 0).into())?).stop_on_signals()?;
+/// # server.stop_handle().stop();
+/// let router: Router = Router::new().route("/", get(async || "hello")).with_state(());
+/// HttpServer::new().timeout(Duration::from_secs(2)).serve(server, |_| Ok(router.clone()))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct HttpServer {
