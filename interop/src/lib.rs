@@ -11,3 +11,7 @@ struct HttpClient;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tokio.md")]
 struct Tokio;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

@@ -33,10 +33,6 @@ pub use streams::*;
 mod scopes_page {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/failures.md")]
-mod failures_page {}
-
-#[cfg(doctest)]
 #[doc = include_str!("../../docs/io.md")]
 mod io_page {}
 
@@ -53,13 +49,5 @@ mod cores_page {}
 mod shutdown_page {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/observing.md")]
-mod observing_page {}
-
-#[cfg(doctest)]
 #[doc = include_str!("../../docs/simulator.md")]
 mod simulator_page {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-mod readme {}

@@ -134,3 +134,9 @@ fn a_buffer_cannot_go_to_another_thread() {
     let body = "let buf = s.pool().alloc().await?; let it = HOLE; std::thread::scope(|t| { t.spawn(move || drop(it)); }); Ok(())";
     check(&in_scope(body), ["buf.to_vec()", "buf"], NOT_SEND);
 }
+
+#[test]
+fn a_scope_without_a_policy_is_not_a_future() {
+    let policy = ".fail_fast(async |_| R::Ok(()))";
+    check(r#"scope("s")HOLE.await;"#, [policy, ""], &["E0277"]);
+}
