@@ -150,7 +150,9 @@ async fn fill(
         let (before, at) = (chunk.len(), offset + chunk.len() as u64);
         chunk = read_by_call(file, chunk, at, end - before).await?;
         // A direct read stops inside a block only at the end, and could not go on from there.
-        if chunk.len() == before || file.direct.is_some_and(|it| chunk.len() % it.offset != 0) {
+        if chunk.len() == before
+            || file.direct.is_some_and(|it| !chunk.len().is_multiple_of(it.offset))
+        {
             break;
         }
     }

@@ -158,8 +158,9 @@ fn next_piece(rest: &VecDeque<Chunk>, direct: Option<Alignment>) -> io::Result<P
         })
     };
     let is_misaligned = |view: Chunk| {
-        direct
-            .is_some_and(|it| view.as_ptr().addr() % it.memory != 0 || view.len() % it.offset != 0)
+        direct.is_some_and(|it| {
+            !view.as_ptr().addr().is_multiple_of(it.memory) || !view.len().is_multiple_of(it.offset)
+        })
     };
     let count = views().count();
     if count > libc::UIO_MAXIOV as usize || views().any(is_misaligned) {

@@ -147,9 +147,8 @@ impl Estimate {
             }
             None => {}
             Some(limit) if call.is_probe => {
-                if is_answered && limit.next_probe.take().is_some() {
-                    limit.resumed = Some(now);
-                }
+                let ended_stall = limit.next_probe.take_if(|_| is_answered);
+                limit.resumed = ended_stall.map(|_| now).or(limit.resumed);
             }
             Some(limit) => {
                 if is_answered && limit.resumed.take().is_some() {
