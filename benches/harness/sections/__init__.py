@@ -10,11 +10,11 @@ from . import (
     connections,
     cores,
     echo,
+    fan_out,
     files,
     growth,
     hosting,
     micro,
-    overload,
     races,
     services,
     simulator,
@@ -59,13 +59,13 @@ SECTIONS = {
     "micro": Section("Spawn, yield, timeout and scope", micro.tasks, RUNTIMES),
     "stop": Section("Stopping parked reads", micro.stop, ("bare", *RUNTIMES)),
     "races": Section("What is lost when a timeout races with I/O", races.losses, RUNTIMES),
-    "overload": Section(
-        "A fan-out service under overload", overload.run, ("load", "on-tokio", "on-ringfence")
+    "fan-out": Section(
+        "A fan-out service under overload", fan_out.run, ("load", "on-tokio", "on-ringfence")
     ),
-    "surge": Section(
+    "overload": Section(
         "A surge at a semaphore or a backend", surge.section("/semaphore", "/backend"), SURGE
     ),
-    "surge-cpu": Section(
+    "overload-cpu": Section(
         "A surge at the service's own CPU",
         surge.section("/cpu", "/cpu-yielding", "/cpu-later"),
         SURGE,

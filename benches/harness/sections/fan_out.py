@@ -49,4 +49,4 @@ def run(bench: Bench) -> None:
         rows = [[name, *map(points.get, loads)] for name, points in series.items()]
         bench.report.table([title, *(f"{load}× capacity" for load in loads)], rows)
         panels.append(charts.Panel(title, "offered load, × capacity", series))
-    charts.lines(bench.charts / "overload.svg", panels)
+    charts.lines(bench.charts / "fan-out.svg", panels)
