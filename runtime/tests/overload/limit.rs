@@ -226,6 +226,26 @@ fn a_caller_with_no_deadline_is_served_at_once_under_overload() {
 }
 
 #[test]
+fn a_caller_with_no_deadline_gets_the_next_probe_of_a_hung_backend() {
+    sim::run(seeds(2), async || {
+        let backend = USUAL.backend();
+        let patient = async |limit: &AdaptiveLimit| {
+            sleep(ms(500)).await?;
+            backend.hangs.set(true);
+            sleep(ms(1000)).await?;
+            for _ in 0..5 {
+                let came = now();
+                let _probe = limit.acquire().await.unwrap();
+                assert!(limit.limit() == Some(0) && now() - came <= ms(100));
+                sleep(ms(110)).await?;
+            }
+            Ok(())
+        };
+        offer_while(&backend, &[(400.0, 3.0)], USUAL.patience, patient).await;
+    });
+}
+
+#[test]
 fn a_refusal_says_why_and_is_counted() {
     let observer = Observer::new();
     let runtime = Runtime::builder().simulate(0).observer(&observer).build().unwrap();

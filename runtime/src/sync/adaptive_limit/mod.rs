@@ -53,6 +53,7 @@ struct Shared {
     /// Permits that are free, or are granted to a waiter that has yet to run.
     offered: Cell<usize>,
     waiters: Cell<usize>,
+    patient_waiters: Cell<usize>,
 }
 
 impl AdaptiveLimit {
@@ -113,18 +114,20 @@ impl AdaptiveLimit {
 
 impl Shared {
     async fn wait(&self, arrival: Arrival) -> Result<Call, LimitError> {
-        self.waiters.update(|count| count + 1);
-        let is_admitted = Cell::new(false);
-        let _leave = OnDrop(|| {
-            self.waiters.update(|count| count - 1);
-            if !is_admitted.get() {
-                self.estimate.borrow_mut().note_turned_away(now());
-            }
-        });
         let (is_patient, latest_start) = {
             let estimate = self.estimate.borrow();
             (estimate.is_patient(arrival), estimate.latest_start(arrival))
         };
+        self.waiters.update(|count| count + 1);
+        self.patient_waiters.update(|count| count + usize::from(is_patient));
+        let is_admitted = Cell::new(false);
+        let _leave = OnDrop(|| {
+            self.waiters.update(|count| count - 1);
+            self.patient_waiters.update(|count| count - usize::from(is_patient));
+            if !is_admitted.get() {
+                self.estimate.borrow_mut().note_turned_away(now());
+            }
+        });
         let position = if is_patient { Position::Front } else { Position::Top };
         let mut permit = pin!(self.permits.take_at("adaptive limit", 1, || position));
         let mut look_at = arrival.at;
@@ -141,7 +144,8 @@ impl Shared {
                 self.offered.update(|count| count - 1);
                 break estimate.begin(arrival, now);
             }
-            if let Some(probe) = estimate.probe(arrival, now) {
+            let is_first = is_patient || self.patient_waiters.get() == 0;
+            if is_first && let Some(probe) = estimate.probe(arrival, now) {
                 break probe;
             }
             if latest_start.is_some_and(|latest| now >= latest) {
