@@ -54,7 +54,12 @@ pub(super) struct Http2 {
 
 impl Http2 {
     pub(super) async fn start(io: Io, scope: &Spawner) -> Result<Http2, ClientError> {
-        let handshake = Builder::new()
+        let mut builder = Builder::new();
+        if ringfence::is_simulated() {
+            // h2 forgets reset streams by the real clock, which would keep a seed from replaying.
+            builder.reset_stream_duration(std::time::Duration::MAX);
+        }
+        let handshake = builder
             .enable_push(false)
             .initial_max_send_streams(ASSUMED_STREAMS)
             .initial_window_size(STREAM_WINDOW)
