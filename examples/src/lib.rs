@@ -76,7 +76,7 @@ impl ServerFlags {
         }
         let port = TcpOptions::new().nodelay(true).bind_shared(self.listen);
         let port = port.map_err(|error| cannot_listen("--listen", self.listen, &error))?;
-        let fitting = || Server::capacity(1 + upstreams).min(100_000);
+        let fitting = || Server::connections_that_fit(1 + upstreams).min(100_000);
         let mut server = Server::new(port)
             .cores(cores)
             .max_connections(self.max_connections.map_or_else(fitting, NonZeroUsize::get))

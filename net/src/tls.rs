@@ -53,7 +53,7 @@ pub fn client_config(roots: impl AsRef<Path>) -> io::Result<ClientConfig> {
 ///
 /// # Errors
 /// `NotFound` if there is no usable root.
-pub fn system_config() -> io::Result<ClientConfig> {
+pub fn system_client_config() -> io::Result<ClientConfig> {
     let (found, mut roots) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
     let mut problems: Vec<_> = found.errors.iter().map(ToString::to_string).collect();
     if let (_, invalid @ 1..) = roots.add_parsable_certificates(found.certs) {

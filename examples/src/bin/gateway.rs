@@ -82,7 +82,7 @@ fn serve(flags: &Flags) -> io::Result<Stopped> {
     }
     let server = flags.server.start_with_upstreams(flags.upstreams.len())?;
     // The cores' pools together must not use up the descriptors that are left for them.
-    let for_each_upstream = Server::capacity(1 + flags.upstreams.len());
+    let for_each_upstream = Server::connections_that_fit(1 + flags.upstreams.len());
     http.serve(server, |service| {
         let share = for_each_upstream / core_count().unwrap_or(1);
         let client = client.clone().max_requests(share.clamp(1, MAX_REQUESTS));
@@ -142,7 +142,10 @@ fn client(flags: &Flags) -> io::Result<ClientBuilder> {
     let mut client = Client::builder().connect_timeout(none).pool_timeout(none).read_timeout(none);
     if flags.upstreams.iter().any(|upstream| upstream.url.scheme_str() == Some("https")) {
         client = client.tls(
-            flags.upstream_roots.as_ref().map_or_else(tls::system_config, tls::client_config)?,
+            flags
+                .upstream_roots
+                .as_ref()
+                .map_or_else(tls::system_client_config, tls::client_config)?,
         );
     }
     for (index, Upstream { name, url }) in flags.upstreams.iter().enumerate() {

@@ -19,7 +19,7 @@ pub use file::{FileBody, FileReply};
 pub use hyper;
 pub use rt::Executor;
 #[cfg(feature = "axum")]
-pub use server::{Deadline, DeadlineLayer};
+pub use server::{DeadlineLayer, DeadlineService};
 pub use server::{HttpServer, HttpService};
 
 use std::future::poll_fn;

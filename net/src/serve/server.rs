@@ -70,7 +70,7 @@ impl Server {
     /// How many connections fit the process's limit on descriptors, if each needs `descriptors_each`,
     /// its own included. It leaves out those that are open, and a few for each core. It is at least 1.
     #[must_use]
-    pub fn capacity(descriptors_each: usize) -> usize {
+    pub fn connections_that_fit(descriptors_each: usize) -> usize {
         limit::capacity(descriptors_each)
     }
 }
@@ -117,7 +117,7 @@ impl<L: Listener> Server<L> {
     /// The most handlers that run at once, on all cores together (at least 1). At the limit each
     /// core holds one more connection, and the rest wait in the kernel's backlog.
     ///
-    /// The default is 10,000, or the [`capacity`](Server::capacity) for two descriptors each if that is
+    /// The default is 10,000, or the [`connections_that_fit`](Server::connections_that_fit) for two descriptors each if that is
     /// less, so that every handler can open a file or another connection.
     pub fn max_connections(self, max_connections: usize) -> Self {
         Server { max_connections: Some(max_connections), ..self }
@@ -196,7 +196,8 @@ impl<L: Listener> Server<L> {
         let cores = self.tokio.into_iter().fold(cores, Cores::tokio);
         let is_shared = matches!(source, Source::OneListener(_));
         let source = Mutex::new(Some(source));
-        let max_connections = max_connections.unwrap_or_else(|| Server::capacity(2).min(10_000));
+        let max_connections =
+            max_connections.unwrap_or_else(|| Server::connections_that_fit(2).min(10_000));
         let shared = Arc::new(Shared::new(max_connections, stop.clone())?);
         let (listening, all_listen) = (AtomicUsize::new(0), watch::channel(false).0);
         let reports = stop.clone();

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 /// These are the locks of `flock(2)` and of [`std::fs::File::lock`]. They keep out only those who
 /// lock too. A lock belongs to the `File`, whichever task took it, and ends when that is closed.
 impl File {
-    /// Takes the exclusive lock, and returns false if another open file holds any lock.
+    /// Takes the exclusive lock, unless another open file holds any lock.
     ///
     /// ```
     /// use ringfence::fs::File;
@@ -20,8 +20,8 @@ impl File {
     /// # ringfence::Runtime::new()?.block_on(async {
     /// let ours = File::create(dir.join("lock")).await?;
     /// let theirs = File::open(dir.join("lock")).await?;
-    /// assert!(ours.try_lock().await?);
-    /// assert!(!theirs.try_lock().await?);
+    /// ours.try_lock().await?;
+    /// assert_eq!(theirs.try_lock().await.unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
     /// ours.unlock().await?;
     /// theirs.lock().await?;
     /// # std::io::Result::Ok(()) })?;
@@ -29,20 +29,21 @@ impl File {
     /// ```
     ///
     /// # Errors
+    /// `WouldBlock` if it is taken.
     /// `InvalidInput` if this file holds a shared lock, which Linux would drop on a failed attempt.
     ///
     /// # Cancellation
-    /// Unless this returns true, the lock has not been taken.
-    pub async fn try_lock(&self) -> io::Result<bool> {
-        self.set_lock(Lock::Exclusive).await
+    /// Unless this succeeds, the lock has not been taken.
+    pub async fn try_lock(&self) -> io::Result<()> {
+        self.set_lock(Lock::Exclusive).await?.then_some(()).ok_or_else(taken)
     }
 
-    /// Takes a shared lock, and returns false if another open file holds the exclusive one.
+    /// Takes a shared lock. It fails with `WouldBlock` if another open file holds the exclusive one.
     ///
     /// # Cancellation
     /// As for [`try_lock`](Self::try_lock).
-    pub async fn try_lock_shared(&self) -> io::Result<bool> {
-        self.set_lock(Lock::Shared).await
+    pub async fn try_lock_shared(&self) -> io::Result<()> {
+        self.set_lock(Lock::Shared).await?.then_some(()).ok_or_else(taken)
     }
 
     /// Waits for the exclusive lock, by trying every 10 ms. Waiters get it in no set order.
@@ -92,4 +93,11 @@ impl File {
         }
         Ok(true)
     }
+}
+
+fn taken() -> io::Error {
+    io::Error::new(
+        io::ErrorKind::WouldBlock,
+        "another open file holds the lock: wait for it with `lock`",
+    )
 }

@@ -88,8 +88,8 @@ impl Caller {
             5 => ("allocate", file.allocate(offset, len).await.map(done)),
             6 => ("punch_hole", file.punch_hole(offset, len).await.map(done)),
             7 => ("file metadata", file.metadata().await.map(describe)),
-            8 => ("try_lock", file.try_lock().await.map(|it| it.to_string())),
-            9 => ("try_lock_shared", file.try_lock_shared().await.map(|it| it.to_string())),
+            8 => ("try_lock", file.try_lock().await.map(|()| String::new())),
+            9 => ("try_lock_shared", file.try_lock_shared().await.map(|()| String::new())),
             10 => ("reserve", file.reserve(offset, len).await.map(done)),
             _ => ("close", Ok(done(self.files.swap_remove(index)))),
         }

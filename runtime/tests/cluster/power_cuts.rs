@@ -170,7 +170,7 @@ fn a_lock_ends_with_its_program() {
     sim::run(0..4, async || {
         let host = sim::host("a").start(async || {
             let file = File::create("/lock").await?;
-            assert!(file.try_lock().await?);
+            file.try_lock().await?;
             Ok(sleep(HOUR).await?)
         });
         sleep(SECOND).await.unwrap();

@@ -148,7 +148,7 @@ async fn system_config() -> io::Result<std::sync::Arc<rustls::ClientConfig>> {
         return Ok(config.clone());
     }
     let read = ringfence::blocking("system roots", |_| {
-        let mut config = crate::tls::system_config()?;
+        let mut config = crate::tls::system_client_config()?;
         crate::http::offer_protocols(&mut config.alpn_protocols);
         Ok(CONFIG.get_or_init(|| config.into()).clone())
     });

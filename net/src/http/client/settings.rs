@@ -96,7 +96,7 @@ impl ClientBuilder {
         self
     }
 
-    /// The settings for `https` URLs, in place of [`system_config`](crate::tls::system_config).
+    /// The settings for `https` URLs, in place of [`system_client_config`](crate::tls::system_client_config).
     /// Unless `config` names protocols, HTTP/2 and HTTP/1.1 are offered.
     #[cfg(feature = "tls")]
     pub fn tls(self, mut config: rustls::ClientConfig) -> Self {

@@ -41,21 +41,21 @@ impl DeadlineLayer {
 }
 
 impl<S> Layer<S> for DeadlineLayer {
-    type Service = Deadline<S>;
+    type Service = DeadlineService<S>;
 
-    fn layer(&self, inner: S) -> Deadline<S> {
-        Deadline { inner, timeout: self.0 }
+    fn layer(&self, inner: S) -> DeadlineService<S> {
+        DeadlineService { inner, timeout: self.0 }
     }
 }
 
 /// The service of a [`DeadlineLayer`].
 #[derive(Clone, Debug)]
-pub struct Deadline<S> {
+pub struct DeadlineService<S> {
     inner: S,
     timeout: Duration,
 }
 
-impl<S, B> Service<Request<B>> for Deadline<S>
+impl<S, B> Service<Request<B>> for DeadlineService<S>
 where
     S: Service<Request<B>, Response: IntoResponse, Future: 'static>,
 {

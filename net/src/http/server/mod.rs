@@ -29,7 +29,7 @@ mod deadline_layer;
 mod router;
 
 #[cfg(feature = "axum")]
-pub use deadline_layer::{Deadline, DeadlineLayer};
+pub use deadline_layer::{DeadlineLayer, DeadlineService};
 
 use super::BoxError;
 use crate::{Acceptor, Listener, Server, Stopped};
