@@ -1,12 +1,12 @@
 //! Runs the step of the tutorial that the variable `STEP` names.
 
-use std::process::ExitCode;
+use anyhow::Context;
 
 include!(concat!(env!("OUT_DIR"), "/steps.rs"));
 
-fn main() -> ExitCode {
-    std::env::var("STEP").ok().and_then(|step| run(&step)).unwrap_or_else(|| {
-        eprintln!("set STEP to the number of a step in docs/tutorial.md");
-        ExitCode::FAILURE
-    })
+fn main() -> anyhow::Result<()> {
+    let index =
+        std::env::var("STEP").ok().and_then(|step| step.parse::<usize>().ok()?.checked_sub(1));
+    let start = index.and_then(|index| STEPS.get(index));
+    start.context("set STEP to the number of a step in docs/tutorial.md")?()
 }
