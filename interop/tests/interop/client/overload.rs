@@ -73,6 +73,20 @@ fn an_overloaded_route_stays_useful_and_the_origins_other_routes_notice_nothing(
 }
 
 #[test]
+fn requests_that_waited_for_a_slot_as_an_overload_began_do_not_all_reach_the_origin() {
+    sim::run(seeds(1), async || {
+        in_service(async |service| {
+            let (server, _) = origin(Protocol::Http2, service);
+            let client = Protocol::Http2.client().max_requests(32).build(service);
+            let tally = load(&client, &server, "/work/N", &[(20.0, 1.0), (400.0, 6.0)]).await;
+            let share = tally.share_of(40.0, 5.0..7.0);
+            assert!(share >= 0.9, "{share}");
+        })
+        .await;
+    });
+}
+
+#[test]
 fn a_hung_origin_gets_few_connections_and_is_used_again_within_two_seconds() {
     sim::run(seeds(1), async || {
         in_service(async |service| {

@@ -83,8 +83,16 @@ impl Pool {
     ) -> Result<(Slot, Admission), ClientError> {
         let (origin, timeout) = (self.origin(&head.origin)?, self.settings.pool_timeout);
         let waiting = async {
-            let admission = origin.routes.limit_of(head.route()).acquire().await?;
-            Ok::<_, ClientError>((origin.slots.acquire().await?, admission))
+            let limit = origin.routes.limit_of(head.route());
+            loop {
+                let was_limited = limit.limit().is_some();
+                let admission = limit.acquire().await?;
+                let permit = origin.slots.acquire().await?;
+                // A limit that began meanwhile applies too, or the whole queue would reach the origin.
+                if was_limited || limit.limit().is_none() {
+                    return Ok::<_, ClientError>((permit, admission));
+                }
+            }
         };
         // Not a deadline, for the queues must see only the caller's own.
         let Some(admitted) = unless(pin!(waiting), sleep(timeout)).await else {
