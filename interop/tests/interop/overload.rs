@@ -3,17 +3,18 @@
 use crate::fixtures::{Protocol, in_service};
 use axum::Router;
 use axum::http::header::RETRY_AFTER;
-use axum::http::{Request, StatusCode};
+use axum::http::{Request, StatusCode, Uri};
 use axum::routing::get;
 use http_body_util::Empty;
 use ringfence::observe::Observer;
 use ringfence::task::yield_now;
-use ringfence::time::sleep;
+use ringfence::time::{sleep, within};
 use ringfence::{Cancelled, Cores, Local, Runtime, scope, sim};
 use ringfence_net::http::HttpServer;
 use ringfence_net::{Server, SharedPort};
 use ringfence_testkit::{LONG, Patience, Tally, Verdict, offer, seeds};
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 /// The core's time for one request, which makes a capacity of 100 a second.
@@ -116,6 +117,25 @@ fn a_handler_that_computes_at_once_stays_useful_for_clients_that_leave() {
 fn a_handler_that_computes_at_once_stays_useful_over_http2() {
     survives(Protocol::Http2, "at-once", Patience::Hidden(PATIENCE), 3.0);
     survives(Protocol::Http2, "at-once", Patience::Stated(PATIENCE), 1.3);
+}
+
+#[test]
+fn a_run_over_http2_replays_though_streams_are_reset_and_real_seconds_pass() {
+    sim::check_replay(0..1, async || {
+        start("server", &Observer::new()).await;
+        in_service(async |scope| {
+            let client = Protocol::Http2.client().build(scope);
+            static WAS_RUN: AtomicBool = AtomicBool::new(false);
+            let is_second_run = WAS_RUN.swap(true, Ordering::Relaxed);
+            for _ in 0..2 {
+                let get = |url| client.get(Uri::from_static(url));
+                within(COST, get("http://server/idle/1")).await.unwrap_err();
+                get("http://server/at-once/1").await.unwrap();
+                std::thread::sleep(Duration::from_millis(if is_second_run { 1100 } else { 0 }));
+            }
+        })
+        .await;
+    });
 }
 
 #[test]

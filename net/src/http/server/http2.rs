@@ -24,6 +24,8 @@ pub(super) async fn serve<S: HttpService>(requests: &Requests<'_, '_, S>) -> End
     let frames = &**link.frames.get_or_init(|| Box::new(RefCell::new(Frames::new())));
     let mut hyper = pin!(
         Builder::new(Streams(requests.scope))
+            // hyper dates a reply by the real clock, and a new date takes more bytes than a repeated one.
+            .auto_date_header(!ringfence::is_simulated())
             .max_header_list_size(MAX_HEAD)
             .max_concurrent_streams(MAX_STREAMS)
             .initial_connection_window_size(WINDOW)
