@@ -31,7 +31,7 @@ type Reading = Pin<Box<dyn Future<Output = io::Result<Vec<u8>>>>>;
 /// A range of a file, as a body of known length. [`FileReply`](super::FileReply) adds the headers, and
 /// answers requests for a part.
 ///
-/// Over plain HTTP/1.1, [`HttpServer`](super::HttpServer) sends it from the page cache without a copy.
+/// Over plain HTTP/1.1, [`HttpServer`](crate::http::HttpServer) sends it from the page cache without a copy.
 /// Over TLS or HTTP/2, or if a middleware has wrapped it, it is read in pieces of 64 KiB. The core never
 /// waits for the disk. With axum, return it or a tuple that ends in it: `Body::new` wraps it.
 ///
