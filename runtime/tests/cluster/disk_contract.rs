@@ -111,9 +111,8 @@ async fn answers(root: &Path, seed: u64) -> Vec<String> {
 
 #[test]
 fn random_calls_get_the_kernels_answers() {
-    let seeds = std::env::var("RINGFENCE_SEEDS").map_or(40, |count| count.parse().unwrap());
     let real = Runtime::new().unwrap();
-    sim::for_each_seed(0..seeds, |seed| {
+    sim::for_each_seed(ringfence_testkit::seeds(40), |seed| {
         let directory = scratch();
         let kernels = real.block_on(answers(&directory.join("root"), seed));
         let simulated = Runtime::builder().simulate(seed).build().unwrap();

@@ -249,7 +249,7 @@ fn whatever_user_code_does_from_inside_the_runtime_all_is_dropped_once() {
             REAL_PANICS.set(REAL_PANICS.get() + 1);
             print(info);
         }));
-        let rounds = std::env::var("RINGFENCE_SEEDS").map_or(30, |count| count.parse().unwrap());
+        let rounds = ringfence_testkit::seeds(30).end;
         let seeds = Cell::new(0);
         with_every_backend(|builder| {
             for _ in 0..rounds {

@@ -35,8 +35,8 @@ use ringfence::time::sleep;
 use ringfence::{ReportKind, Runtime, sim};
 use shadow::OnDrop;
 use std::collections::{BTreeSet, HashSet};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 use world::{Trace, World};
 
 /// By then all that can end by itself has.
@@ -92,8 +92,7 @@ fn run(program: u64, seed: u64) -> (Trace, Stats, Vec<ReportKind>, [u64; 2]) {
 
 #[test]
 fn random_trees_keep_the_guarantees() {
-    let count = env::var("RINGFENCE_SEEDS")
-        .map_or(3000, |count| count.parse().expect("RINGFENCE_SEEDS is a whole number"));
+    let count = ringfence_testkit::seeds(3000).end;
     let (mut runs, mut outcomes, mut reports) = (0, BTreeSet::new(), HashSet::new());
     let mut kernel = [0; 6];
     sim::for_each_seed(0..count, |seed| {
