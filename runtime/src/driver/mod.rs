@@ -15,6 +15,22 @@
 //!    number up at each attempt, so its descriptor may be [released](SharedFd::release) under it.
 //! 4. No request is dropped inside the driver, because dropping one can run user code. It leaves
 //!    in a [`Completion`].
+//!
+//! # What the kernel demands
+//! | The kernel | So the driver |
+//! |---|---|
+//! | A cancel can miss a target that goes on waiting | sends it again while the target lives, after 1 ms and then doubling to 128 ms |
+//! | Only the target's last completion says what happened | ignores the answer to the cancel |
+//! | Cancelling in bulk, or oldest first, is quadratic | cancels by id, newest first, 128 a turn |
+//! | An enter runs only about 20 deferred completions | waits for a whole batch of cancels, or the late ones would look missed |
+//! | Closing stops nothing, and descriptor numbers are reused | closes only after the last request has ended |
+//! | Two sends on a full socket can interleave | is given one at a time, and continues a short one itself |
+//! | One multishot receive can empty the buffer ring | caps it at 64 KiB, and answers an empty ring with a private buffer |
+//! | A multishot accept has no back-pressure | waits for one connection, and takes those behind it with `accept4` as they are asked for |
+//! | A request keeps its file open past `close`, and past the death of the process | lets listeners and `Descriptor`s wait in an epoll instance, which holds no file. Those close when they are dropped |
+//! | A worker thread lets go of a file only after it has posted the completion | links a no-op to each file call that may go to a worker, and waits for that too |
+//! | A zero-copy send lets a stalled peer hold the buffer; `IORING_OP_SPLICE` and `IORING_OP_SHUTDOWN` take a worker thread | uses none of them; a relay calls `splice(2)` itself, without blocking (`io/socket/splice.rs`) |
+//! | Buffers are written even after the ring is closed | drains first, and leaks what it cannot drain |
 
 mod backlog;
 pub(crate) mod choice;
