@@ -121,8 +121,8 @@ macro_rules! stream_calls {
                 self.socket.send_vectored(bufs)
             }
 
-            /// Sends `range` of `file` as one send, without a copy where that is possible. The core does
-            /// not wait for the disk.
+            /// Sends `range` of `file` as one send, without a copy where that is possible. The core rarely
+            /// waits for the disk: a thread loads what is not cached.
             ///
             /// # Errors
             /// `UnexpectedEof` if the file ends before the range does, even if it shrinks meanwhile.

@@ -2,6 +2,12 @@
 //! [`Adapter`](crate::Adapter), with settings from here or of your own.
 //!
 //! The settings from here use *ring*, which has no post-quantum key exchange.
+//!
+//! # PEM files
+//! They may be UTF-8 or, after a byte-order mark, UTF-16. Line endings, indents, text between the
+//! blocks and files that were joined without a newline make no difference. No certificate is left
+//! out in silence. A damaged block, an encrypted key, a `TRUSTED CERTIFICATE`, PKCS #7 or DER is an
+//! error that names the file, the cause and the remedy.
 
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::{self, PemObject};

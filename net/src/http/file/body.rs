@@ -32,7 +32,7 @@ type Reading = Pin<Box<dyn Future<Output = io::Result<Vec<u8>>>>>;
 /// answers requests for a part.
 ///
 /// Over plain HTTP/1.1, [`HttpServer`](crate::http::HttpServer) sends it from the page cache without a copy.
-/// Over TLS or HTTP/2, or if a middleware has wrapped it, it is read in pieces of 64 KiB. The core never
+/// Over TLS or HTTP/2, or if a middleware has wrapped it, it is read in pieces of 64 KiB. The core rarely
 /// waits for the disk. With axum, return it or a tuple that ends in it: `Body::new` wraps it.
 ///
 /// If the file ends before the range does, the body fails and the client gets a reset.

@@ -333,8 +333,14 @@ impl Socket {
     }
 
     /// Sends `range` of `file` as one send, after any that were begun earlier. Its bytes go from the
-    /// page cache to the socket without a copy, where that is possible. The core does not wait for the
-    /// disk. Changes to the file may show in what the peer has yet to read.
+    /// page cache to the socket without a copy, where that is possible. Changes to the file may show in
+    /// what the peer has yet to read.
+    ///
+    /// So that the core does not wait for the disk, a thread first loads each piece of up to 1 MiB,
+    /// unless the kernel says that it is cached. Asking needs Linux 6.5, no seccomp filter, and a file
+    /// that the process owns or may write to. The core can still wait for a page that is evicted just
+    /// after the check, or that another reader is loading. Ranges of up to 16 KiB, direct files and
+    /// files on uncommon or remote file systems are copied instead.
     ///
     /// The future borrows nothing, so a poll-style stream can keep it. It keeps the connection open.
     ///

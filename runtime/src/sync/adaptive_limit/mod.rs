@@ -29,6 +29,10 @@ use std::task::Poll;
 /// that they can spare. A caller with no deadline is never refused or passed over. The limit grows again
 /// as soon as answers are prompt, and ends once it has turned nobody away for a while.
 ///
+/// It aims for a latency a quarter of the way from the backend's best to the callers' patience. A call
+/// that is given up after 10 s, and after 20 usual latencies, counts as a long poll and not as a miss.
+/// Until five calls have been answered, only more than 256 calls in progress count as too many.
+///
 /// ```
 /// use ringfence::sync::AdaptiveLimit;
 /// use ringfence::time::timeout;
