@@ -22,4 +22,4 @@ pub use pipe::{PipeReader, PipeWriter, pipe};
 pub use socket::{
     DetachedSocket, Parts, PollStream, Progress, Socket, progress_timeout, until_stalled,
 };
-pub use stdio::{Stdin, Stdout, stderr, stdin, stdout};
+pub use stdio::{Stderr, Stdin, Stdout, stderr, stdin, stdout};

@@ -53,12 +53,12 @@ pub fn stdout() -> io::Result<Stdout> {
     Stream::new(io::stdout().as_fd()).map(Stdout)
 }
 
-/// The standard error, as a second [`stdout`].
+/// The standard error. It has no buffer.
 ///
 /// # Errors
 /// `Unsupported` in the simulator.
-pub fn stderr() -> io::Result<Stdout> {
-    Stream::new(io::stderr().as_fd()).map(Stdout)
+pub fn stderr() -> io::Result<Stderr> {
+    Stream::new(io::stderr().as_fd()).map(Stderr)
 }
 
 /// The standard input, from [`stdin`]. Have one reader at a time: if another thread or process takes
@@ -87,7 +87,7 @@ impl Stdin {
     }
 }
 
-/// The standard output or error, from [`stdout`] or [`stderr`].
+/// The standard output, from [`stdout`].
 #[derive(Debug)]
 pub struct Stdout(Stream);
 
@@ -101,21 +101,27 @@ impl Stdout {
     /// A first part may have gone out, which [`bytes_sent`](Self::bytes_sent) counts. The rest never
     /// does. On a pipe, up to 4 KiB goes out whole or not at all.
     pub async fn send_all(&self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
-        let (Stream { handle, turn }, mut rest) = (&self.0, bytes.as_ref());
-        let _turn = turn.lock().await?;
-        while !rest.is_empty() {
-            self.0.ready(Interest::Write).await?;
-            // A pipe that is ready has room for this much.
-            let (fd, part) = (handle.fd()?, &rest[..rest.len().min(libc::PIPE_BUF)]);
-            let count = match without_sigpipe(part.len(), || nix::unistd::write(fd, part)) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Err(Errno::EAGAIN | Errno::EINTR) => 0,
-                written => written?,
-            };
-            handle.sent.update(|sent| sent + count as u64);
-            rest = &rest[count..];
-        }
-        Ok(())
+        self.0.send_all(bytes.as_ref()).await
+    }
+
+    /// How many bytes the kernel has taken from sends.
+    #[must_use]
+    pub fn bytes_sent(&self) -> u64 {
+        self.0.handle.sent.get()
+    }
+}
+
+/// The standard error, from [`stderr`].
+#[derive(Debug)]
+pub struct Stderr(Stream);
+
+impl Stderr {
+    /// Like [`Stdout::send_all`].
+    ///
+    /// # Cancellation
+    /// As there.
+    pub async fn send_all(&self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+        self.0.send_all(bytes.as_ref()).await
     }
 
     /// How many bytes the kernel has taken from sends.
@@ -136,6 +142,24 @@ impl Stream {
         Core::require_real("standard streams")?;
         let handle = Rc::new(SharedFd::new(fd.try_clone_to_owned()?).only_polled());
         Ok(Stream { handle, turn: Mutex::new(()) })
+    }
+
+    async fn send_all(&self, mut rest: &[u8]) -> io::Result<()> {
+        let Stream { handle, turn } = self;
+        let _turn = turn.lock().await?;
+        while !rest.is_empty() {
+            self.ready(Interest::Write).await?;
+            // A pipe that is ready has room for this much.
+            let (fd, part) = (handle.fd()?, &rest[..rest.len().min(libc::PIPE_BUF)]);
+            let count = match without_sigpipe(part.len(), || nix::unistd::write(fd, part)) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Err(Errno::EAGAIN | Errno::EINTR) => 0,
+                written => written?,
+            };
+            handle.sent.update(|sent| sent + count as u64);
+            rest = &rest[count..];
+        }
+        Ok(())
     }
 
     /// Returns in the poll in which it has found the descriptor ready.

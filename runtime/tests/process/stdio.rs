@@ -1,8 +1,8 @@
 //! This process's own standard streams, which each test replaces in a process of its own.
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::unistd::{dup2_stdin, dup2_stdout};
-use ringfence::io::{PipeReader, stdin, stdout};
+use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
+use ringfence::io::{PipeReader, Stderr, stderr, stdin, stdout};
 use ringfence::scope;
 use ringfence::time::timeout;
 use ringfence_testkit::*;
@@ -76,6 +76,23 @@ fn a_full_standard_output_holds_up_only_its_sender() {
             }
             let output = stdout_as(io::pipe().unwrap().1.into());
             assert_eq!(output.send_all("x").await.unwrap_err().kind(), ErrorKind::BrokenPipe);
+        });
+    });
+}
+
+#[test]
+fn the_standard_error_is_written_to_its_own_descriptor() {
+    in_own_process(|| {
+        with_real_pools(async |pool| {
+            let (real, (reader, writer)) =
+                (io::stderr().as_fd().try_clone_to_owned()?, io::pipe()?);
+            dup2_stderr(writer)?;
+            let errors: Stderr = stderr()?;
+            dup2_stderr(real)?;
+            errors.send_all("oops").await?;
+            assert_eq!(errors.bytes_sent(), 4);
+            assert_eq!(&*PipeReader::from_fd(reader.into())?.recv(pool).await?.unwrap(), b"oops");
+            Ok(())
         });
     });
 }

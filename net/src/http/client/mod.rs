@@ -142,7 +142,7 @@ impl Client {
         let is_given_up =
             |it: &ClientError| it.is_timeout() || matches!(it, ClientError::Cancelled(_));
         if !outcome.as_ref().is_err_and(is_given_up) {
-            admission.answered();
+            admission.mark_answered();
         }
         outcome
     }

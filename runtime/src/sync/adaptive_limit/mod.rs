@@ -78,7 +78,7 @@ impl AdaptiveLimit {
         let admission = self.acquire().await?;
         let output = call.await;
         if !is_caller_cancelled() {
-            admission.answered();
+            admission.mark_answered();
         }
         Ok(output)
     }
@@ -192,7 +192,7 @@ pub struct Admission {
 
 impl Admission {
     /// Says that the backend has answered, whether with a result or with an error.
-    pub fn answered(mut self) {
+    pub fn mark_answered(mut self) {
         self.is_answered = true;
     }
 }
