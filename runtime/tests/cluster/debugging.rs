@@ -1,7 +1,8 @@
 //! What a failing seed prints, and the check that a seed replays.
 
 use crate::*;
-use ringfence::sim::{FaultKind, Faults};
+use ringfence::fs::{self, File};
+use ringfence::sim::{Disk, FaultKind, Faults};
 use std::process::Command;
 use std::{env, thread};
 
@@ -67,6 +68,43 @@ fn a_long_timeline_keeps_its_first_notes_and_its_last() {
     let text = stderr_of_child("");
     assert!(["note 0.", "left out", "note 999."].iter().all(|it| text.contains(it)), "{text}");
     assert_eq!(text.matches("note ").count(), 99);
+}
+
+#[test]
+fn the_timeline_names_the_files_that_lose_bytes_to_a_failed_sync() {
+    let write = async || {
+        for name in ["/lost", "/rewritten", "/unchanged", "/truncated"] {
+            let file = File::create(name).await?;
+            file.write_all_at(vec![1; 1 << 16], 0).await?;
+            file.sync_data().await?;
+            let bytes = vec![if name == "/unchanged" { 1 } else { 2 }; 1 << 15];
+            file.write_all_at(bytes.clone(), 1 << 15).await?;
+            sim::this_host().set_disk(Disk::new().sync_errors(1.0));
+            file.sync_data().await.unwrap_err();
+            sim::this_host().set_disk(Disk::new());
+            match name {
+                "/rewritten" => file.write_all_at(bytes, 1 << 15).await?,
+                "/truncated" => file.set_len(1 << 15).await?,
+                _ => {}
+            }
+            file.sync_data().await?;
+        }
+        fs::sync_dir("/").await
+    };
+    if env::var_os(CHILD).is_some() {
+        return sim::run([0], async || {
+            let host = sim::host("a").start(write);
+            host.wait().await.unwrap();
+            host.crash();
+            host.crash();
+            panic!("failed");
+        });
+    }
+    let text = stderr_of_child("");
+    assert_eq!(text.matches("failed sync").count(), 1, "{text}");
+    let line = "a     loses what a failed sync missed in /lost, from the sector at byte ";
+    let at: u32 = text.split_once(line).expect(&text).1.lines().next().unwrap().parse().unwrap();
+    assert!((1 << 15..1 << 16).contains(&at), "{text}");
 }
 
 /// From its second call on, it sends one more datagram.

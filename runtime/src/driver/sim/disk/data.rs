@@ -1,6 +1,7 @@
 //! The bytes of one file: what a read sees, what is on the disk, and the changes in between.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -38,6 +39,10 @@ impl Image {
         }
     }
 
+    fn sector(&self, index: u64) -> &[u8; SECTOR as usize] {
+        self.sectors.get(&index).map_or(&ZEROS, |sector| sector)
+    }
+
     fn cut(&mut self, len: u64) {
         self.len = len;
         self.sectors.split_off(&len.div_ceil(SECTOR));
@@ -53,6 +58,15 @@ pub(super) struct Data {
     cached: Image,
     durable: Image,
     unsynced: VecDeque<(u64, Change)>,
+    /// The sectors that the disk has wrong because a sync failed.
+    missed: BTreeSet<u64>,
+}
+
+/// What a power cut has cost a file.
+pub(super) struct Losses {
+    pub(super) of_unsynced_writes: bool,
+    /// Where the first sector begins that a failed sync missed, and that was not written again.
+    pub(super) first_missed: Option<u64>,
 }
 
 /// The sectors that a range of bytes touches, each with the part of it that is touched.
@@ -81,12 +95,24 @@ impl Data {
         self.cached.apply(&change);
         self.unsynced.push_back((number, change));
         if self.unsynced.len() > MOST_UNSYNCED {
-            self.unsynced.pop_front().inspect(|(_, oldest)| self.durable.apply(oldest));
+            self.unsynced.pop_front().inspect(|(_, oldest)| self.store(oldest));
         }
     }
 
+    /// Puts a change on the disk.
+    fn store(&mut self, change: &Change) {
+        match *change {
+            Change::Sector(index, _) => _ = self.missed.remove(&index),
+            Change::Len(len) if len < self.durable.len => {
+                self.missed.split_off(&len.div_ceil(SECTOR));
+            }
+            Change::Len(_) => {}
+        }
+        self.durable.apply(change);
+    }
+
     fn sector(&self, index: u64) -> &[u8; SECTOR as usize] {
-        self.cached.sectors.get(&index).map_or(&ZEROS, |sector| sector)
+        self.cached.sector(index)
     }
 
     /// Up to `len` bytes from `offset`, in parts.
@@ -147,8 +173,15 @@ impl Data {
     /// yes. As on Linux, reads still see those, and no later sync writes them.
     pub(super) fn sync(&mut self, last: u64, mut fails: impl FnMut() -> bool) {
         while let Some((_, change)) = self.unsynced.pop_front_if(|(number, _)| *number <= last) {
-            if matches!(change, Change::Len(_)) || !fails() {
-                self.durable.apply(&change);
+            match change {
+                Change::Sector(index, wanted) if fails() => {
+                    if wanted.as_deref().unwrap_or(&ZEROS) == self.durable.sector(index) {
+                        self.missed.remove(&index);
+                    } else {
+                        self.missed.insert(index);
+                    }
+                }
+                change => self.store(&change),
             }
         }
     }
@@ -158,10 +191,9 @@ impl Data {
         self.cached = Image::default();
     }
 
-    /// Returns whether anything that had not been synced was lost.
-    pub(super) fn cut_power(&mut self, random: &mut fastrand::Rng) -> bool {
+    pub(super) fn cut_power(&mut self, random: &mut fastrand::Rng) -> Losses {
         let (mut survives, mut has_lost) = (survivors(self.unsynced.len(), random), false);
-        for (_, mut change) in self.unsynced.drain(..) {
+        for (_, mut change) in mem::take(&mut self.unsynced) {
             if !survives() {
                 has_lost = true;
                 continue;
@@ -172,11 +204,12 @@ impl Data {
             {
                 (*len, has_lost) = (random.u64(self.durable.len..*len), true);
             }
-            self.durable.apply(&change);
+            self.store(&change);
         }
         self.durable.cut(self.durable.len);
         self.cached = self.durable.clone();
-        has_lost
+        let first_missed = mem::take(&mut self.missed).first().map(|index| index * SECTOR);
+        Losses { of_unsynced_writes: has_lost, first_missed }
     }
 }
 

@@ -218,8 +218,14 @@ impl Disk {
             match body {
                 Body::Directory { cached, .. } => named.extend(cached.values()),
                 Body::File(data) => {
-                    let loss = || format!("loses unsynced writes to {}", path.display());
-                    losses.extend(data.cut_power(random).then(loss));
+                    let (lost, path) = (data.cut_power(random), path.display());
+                    if lost.of_unsynced_writes {
+                        losses.push(format!("loses unsynced writes to {path}"));
+                    }
+                    if let Some(at) = lost.first_missed {
+                        let place = format!("{path}, from the sector at byte {at}");
+                        losses.push(format!("loses what a failed sync missed in {place}"));
+                    }
                 }
                 Body::Symlink(_) => {}
             }
