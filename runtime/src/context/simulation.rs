@@ -4,12 +4,34 @@ use crate::driver::SharedFd;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 #[cfg(feature = "sim")]
-use {super::Core, crate::driver::sim::Thread};
+use {
+    super::Core,
+    crate::driver::sim::{Thread, Waits},
+    crate::tree::{Kind, Life, NodePtr},
+    std::rc::Rc,
+};
 
 /// The calling thread, if the simulator has started it or it runs a simulated runtime.
 #[cfg(feature = "sim")]
 pub(crate) fn thread() -> Option<Thread> {
     Core::with_current(|core| core.map_or_else(Thread::current, |it| it.clock.thread().cloned()))
+}
+
+#[cfg(feature = "sim")]
+impl Core {
+    pub(crate) fn show_waits_to_simulator(self: &Rc<Self>) {
+        self.clock.thread().inspect(|thread| thread.add_runtime(Rc::<Core>::downgrade(self)));
+    }
+}
+
+#[cfg(feature = "sim")]
+impl Waits for Core {
+    fn waits(&self) -> Vec<Vec<&'static str>> {
+        // A standing receive is armed, but nobody waits for it.
+        let waits = |node: &NodePtr| node.kind() != Kind::Op || node.life() == Life::Awaited;
+        let innermost = |node: &NodePtr| waits(node) && !node.children().any(|child| waits(&child));
+        self.tree.nodes().filter(innermost).map(NodePtr::path).collect()
+    }
 }
 
 /// Whether the caller runs in the simulator. A library can ask before it reaches past ringfence, as

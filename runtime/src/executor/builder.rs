@@ -159,6 +159,7 @@ impl Builder {
             )?;
             let shuffle = fastrand::Rng::with_seed(runtime.core.random());
             runtime.core.with_tree(|tree| _ = tree.shuffle.set(shuffle.into()));
+            runtime.core.show_waits_to_simulator();
             return Ok(runtime);
         }
         self.assemble(Dispatcher::new(config)?, self.spin)

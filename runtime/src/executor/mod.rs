@@ -19,7 +19,7 @@ use crate::driver::Completion;
 use crate::driver::choice::DriverChoice;
 use crate::error::{Panic, ReportKind};
 use crate::observe::CoreObserver;
-use crate::tree::{Kind, Life, NodePtr, Tree, Waiting};
+use crate::tree::{Tree, Waiting};
 use crate::util::OnDrop;
 use std::pin::pin;
 use std::rc::Rc;
@@ -229,22 +229,11 @@ impl Runtime {
 
     #[cold]
     fn give_up(&self, error: &io::Error) -> ! {
-        assert!(
-            error.kind() == io::ErrorKind::Deadlock,
-            "the ringfence driver cannot go on: {error}"
-        );
-        // A standing receive is armed, but nobody waits for it.
-        let waits = |node: &NodePtr| node.kind() != Kind::Op || node.life() == Life::Awaited;
-        let innermost = |node: &NodePtr| waits(node) && !node.children().any(|child| waits(&child));
-        let line = |node: NodePtr| format!("\n  /{}", node.path().join("/"));
-        let mut waiting: Vec<_> =
-            self.core.with_tree(|tree| tree.nodes().filter(innermost).map(line).collect());
-        waiting.sort();
-        let lines = waiting.chunk_by(String::eq).map(|same| match same.len() {
-            1 => same[0].clone(),
-            count => format!("{} ({count} times)", same[0]),
-        });
-        panic!("deadlock: nothing can wake these any more:{}", lines.collect::<String>())
+        #[cfg(feature = "sim")]
+        if let (io::ErrorKind::Deadlock, Some(thread)) = (error.kind(), self.core.clock.thread()) {
+            thread.world.deadlock();
+        }
+        panic!("the ringfence driver cannot go on: {error}")
     }
 
     /// Passes the tree's cancels to the driver, and the driver's completions to the tree.

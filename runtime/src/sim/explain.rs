@@ -40,6 +40,9 @@ pub(super) fn explain(
             }
         }
     }
+    if !shown.waits.borrow().is_empty() {
+        text += &format!("what still waited at its end:{}\n", shown.waits.borrow());
+    }
     if let Some(lines) = shown.timelines.borrow().last().and_then(|timeline| timeline.print()) {
         text += "the timeline of that run, with its last calls:\n";
         text += &lines;

@@ -40,8 +40,9 @@ pub fn check_replay(seeds: impl IntoIterator<Item = u64>, test: impl AsyncFnMut(
 
 /// Calls `test` with each seed, to pass to [`Builder::simulate`](crate::Builder::simulate).
 ///
-/// If it panics, the seed is printed, with a timeline if the run had hosts. If the seed chose
-/// [`Faults`](super::Faults), `test` is first called again, up to 500 times, to find those that matter.
+/// If it panics, the seed is printed. If the run had hosts, so are their waiting tasks and a timeline.
+/// If the seed chose [`Faults`](super::Faults), `test` is first called again, up to 500 times, to find
+/// those that matter.
 ///
 /// If the environment variable `RINGFENCE_SEED` is set and not empty, that seed is run instead of
 /// `seeds`. `RINGFENCE_FAULTS` then names the faults to keep, as in `2,5`.

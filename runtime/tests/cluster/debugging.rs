@@ -71,6 +71,34 @@ fn a_long_timeline_keeps_its_first_notes_and_its_last() {
 }
 
 #[test]
+fn a_test_that_gives_up_on_a_host_prints_what_that_waits_for() {
+    if env::var_os(CHILD).is_some() {
+        return sim::run([0], async || {
+            let host = sim::host("a").start(wait_for_ever);
+            ringfence::time::timeout(HOUR, host.wait()).await.unwrap();
+        });
+    }
+    let text = stderr_of_child("");
+    assert!(text.contains("at its end:\non the host `a`:\n  /service/wor ker/event\n"), "{text}");
+}
+
+#[test]
+fn a_run_that_goes_on_and_on_says_once_what_waits() {
+    if env::var_os(CHILD).is_some() {
+        return sim::run([9], async || {
+            sim::host("a").start(wait_for_ever);
+            thread::sleep(5 * SECOND);
+            for _ in 0..1000 {
+                sleep(HOUR).await.unwrap();
+            }
+        });
+    }
+    let text = stderr_of_child("");
+    assert_eq!(text.matches("seed 9 is still running").count(), 1, "{text}");
+    assert!(text.contains("  /sleep\non the host `a`:\n  /service/wor ker/event\n"), "{text}");
+}
+
+#[test]
 fn the_timeline_names_the_files_that_lose_bytes_to_a_failed_sync() {
     let write = async || {
         for name in ["/lost", "/rewritten", "/unchanged", "/truncated"] {

@@ -2,7 +2,6 @@
 
 use crate::*;
 use ringfence::Cores;
-use ringfence::sync::Event;
 use ringfence::time::{now, system_now, timeout};
 use ringfence_net::lookup;
 use std::cell::Cell;
@@ -139,12 +138,27 @@ fn a_panic_or_an_error_of_a_host_fails_the_test() {
 }
 
 #[test]
-fn a_deadlock_across_hosts_is_found() {
+fn a_deadlock_names_the_waiting_tasks_of_every_core_of_every_running_host() {
     let stuck = async || {
-        let host = sim::host("a").start(async || Ok(Event::new().wait().await?));
+        let on_all_cores =
+            || Ok(ringfence::Cores::new().run(async |_| wait_for_ever().await).map(drop)?);
+        let host = sim::host("a").cores(3).start_blocking(on_all_cores);
+        let [paused, killed] = ["b", "c"].map(|name| sim::host(name).start(wait_for_ever));
+        sleep(SECOND).await.unwrap();
+        paused.pause();
+        killed.kill();
         host.wait().await.unwrap();
     };
-    assert!(panic_of(|| sim::run([0], stuck)).starts_with("deadlock"));
+    let expected = [
+        "deadlock: nothing can wake these any more:",
+        "  /host",
+        "on the host `a`:",
+        "  /core/service/wor ker/event (3 times)",
+        "  /guests/remote recv (3 times)",
+        "on the host `b`, which is paused:",
+        "  /service/wor ker/event",
+    ];
+    assert_eq!(panic_of(|| sim::run([0], stuck)), expected.join("\n"));
 }
 
 #[test]

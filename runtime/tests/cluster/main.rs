@@ -57,6 +57,14 @@ fn panic_of(test: impl FnOnce()) -> String {
         .map_or_else(|it| it.downcast::<&str>().unwrap().to_string(), |it| *it)
 }
 
+async fn wait_for_ever() -> io::Result<()> {
+    let service = scope("service").fail_fast(async |s| {
+        s.spawn("wor\nker", async { Ok(ringfence::sync::Event::new().wait().await?) });
+        io::Result::Ok(())
+    });
+    Ok(service.await?)
+}
+
 async fn serve_echo() -> io::Result<()> {
     let listener = TcpListener::bind(([0; 4], 7).into())?;
     let Err(error) = accept_loop(&listener, 100, async |stream, connection| {

@@ -156,6 +156,10 @@ impl World {
         self.host(host).process.is_some()
     }
 
+    pub(super) fn is_paused(&self, host: HostId) -> bool {
+        self.host(host).process.as_ref().is_some_and(|process| process.is_paused.get())
+    }
+
     /// The `T` of a host's program, if that runs.
     pub(crate) fn global_of<T: Default + 'static>(&self, host: HostId) -> Option<Rc<T>> {
         self.host(host).process.as_ref().map(|process| process.global())

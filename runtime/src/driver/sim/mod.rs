@@ -18,6 +18,7 @@ mod socket;
 mod thread;
 mod time;
 mod timeline;
+mod waits;
 mod world;
 
 pub(crate) use disk::{DiskConditions, File};
@@ -31,6 +32,7 @@ pub(crate) use thread::{Scoped, Thread};
 pub(crate) use time::ClockSkew;
 pub(super) use time::VirtualTime;
 pub(crate) use timeline::Detail;
+pub(crate) use waits::Waits;
 use world::World;
 
 use hosts::TEST_HOST;

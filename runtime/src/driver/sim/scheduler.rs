@@ -245,6 +245,7 @@ impl World {
                 Some(other) => _ = self.give_turn(other),
                 None if self.scheduler.borrow().dead.len() > MOST_DEAD => self.reclaim(),
                 None => {
+                    self.warn_if_long();
                     let network = &mut *self.network.borrow_mut();
                     network.close_dropped_stand_ins();
                     let due = network.agenda.next_due().ok_or(Stop::Deadlock)?;

@@ -20,6 +20,8 @@ pub(crate) struct Session {
     pub(crate) panicked_at: Cell<Option<String>>,
     /// A line for each fault that was chosen.
     pub(crate) faults: RefCell<Vec<String>>,
+    /// What the hosts were waiting for when the test panicked.
+    pub(crate) waits: RefCell<String>,
     /// That of the last world, or of each if runs are compared.
     pub(crate) timelines: RefCell<Vec<Rc<Timeline>>>,
 }

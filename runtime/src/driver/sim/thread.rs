@@ -193,8 +193,9 @@ impl Thread {
 
     fn join(&self, threads: &[ThreadId]) {
         while !self.have_ended(threads) {
-            let stop = self.park(Tick::NEVER).err();
-            assert!(stop != Some(Stop::Deadlock), "deadlock: nothing can wake the cores any more");
+            if self.park(Tick::NEVER) == Err(Stop::Deadlock) {
+                self.world.deadlock();
+            }
             self.resume_failure();
         }
     }

@@ -12,12 +12,14 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
 use std::time::Instant;
 
 /// No user code runs while one of its cells is borrowed, and no thread suspends.
 pub(crate) struct World {
     /// Tells the runs of one process apart.
     pub(crate) serial: u64,
+    pub(super) seed: u64,
     pub(super) epoch: Instant,
     /// The true time. Each host has a clock of its own that follows it.
     pub(super) now: Rc<Cell<Tick>>,
@@ -31,6 +33,9 @@ pub(crate) struct World {
     pub(super) faults: RefCell<(Vec<Fault>, fastrand::Rng)>,
     /// The panic of a host, on its way to the test's thread.
     pub(super) failure: RefCell<Option<Box<dyn Any + Send>>>,
+    pub(super) is_deadlocked: Cell<bool>,
+    /// It has said that the run may hang.
+    pub(super) has_warned: Cell<bool>,
     pub(super) session: Rc<Session>,
     pub(super) timeline: Rc<Timeline>,
 }
@@ -51,6 +56,9 @@ impl World {
             network: RefCell::new(Network::new(Agenda::new(now.clone(), random), timeline.clone())),
             hosts: RefCell::default(),
             failure: RefCell::default(),
+            is_deadlocked: Cell::new(false),
+            has_warned: Cell::new(false),
+            seed,
             now,
             session,
             timeline,
@@ -83,6 +91,9 @@ impl World {
     /// Ends every program and frees it. Returns an error of a host that nobody has waited for.
     pub(super) fn end(self: &Rc<Self>) -> Option<String> {
         self.timeline.close();
+        if thread::panicking() {
+            self.keep_waits();
+        }
         let hosts = self.hosts.borrow().len();
         let processes: Vec<_> = (0..hosts).map(|host| self.retire(HostId::at(host))).collect();
         self.reclaim();
