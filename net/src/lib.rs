@@ -62,5 +62,5 @@ pub use ringfence::io::{Datagram, Ecn, Received, RecvBatch, Transmit};
 pub use serve::{Acceptor, Connection, Listener, Server, StopHandle, Stopped, accept_loop};
 pub use target::ToSocketAddrs;
 pub use tcp::{SharedPort, TcpListener, TcpOptions, TcpStream};
-pub use udp::{UdpOptions, UdpSocket};
+pub use udp::{SharedUdpPort, UdpOptions, UdpSocket};
 pub use unix::{Credentials, UnixDatagram, UnixListener, UnixStream};

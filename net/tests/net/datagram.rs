@@ -249,6 +249,11 @@ fn udp_options_reach_the_kernel() -> io::Result<()> {
     UdpOptions::new().reuse_port(true).bind(socket.local_addr()?)?;
     assert!(UdpOptions::new().ttl(0).bind(ANY_PORT).unwrap_err().to_string().contains("1 to 255"));
 
+    let port = UdpOptions::new().ttl(9).bind_shared(ANY_PORT)?;
+    for shared in [port.socket()?, port.socket()?] {
+        assert_eq!(SockRef::from(&shared).ttl_v4()?, 9);
+    }
+
     let (group, loopback) = ([239, 255, 77, 1].into(), std::net::Ipv4Addr::LOCALHOST);
     socket.join_multicast_v4(group, loopback)?;
     socket.leave_multicast_v4(group, loopback)?;

@@ -1,6 +1,7 @@
 //! What code above the driver asks the simulator. Without the feature `sim`, each answer is a constant.
 
 use crate::driver::SharedFd;
+use socket2::Type;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 #[cfg(feature = "sim")]
@@ -65,12 +66,12 @@ pub fn simulated_addresses(name: &str) -> Option<Vec<IpAddr>> {
     None
 }
 
-/// The simulated socket of the caller's host that `fd` stands in for.
+/// The simulated socket of the caller's host that `fd` stands in for, if it is of this kind.
 #[inline]
 #[cfg_attr(not(feature = "sim"), expect(unused_variables))]
-pub(crate) fn exchange(fd: &OwnedFd) -> Option<SharedFd> {
+pub(crate) fn exchange(fd: &OwnedFd, kind: Type) -> Option<SharedFd> {
     #[cfg(feature = "sim")]
-    return thread()?.exchange(fd);
+    return thread()?.exchange(fd, kind);
     #[cfg(not(feature = "sim"))]
     None
 }

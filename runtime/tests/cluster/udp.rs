@@ -4,8 +4,8 @@ use crate::*;
 use ringfence::io::{Ecn, RecvBatch, Transmit};
 use ringfence::sim::Network;
 use ringfence::time::timeout;
-use ringfence_net::{UdpOptions, UdpSocket};
-use ringfence_testkit::{ANY_PORT, on_every_backend};
+use ringfence_net::{SharedUdpPort, UdpOptions, UdpSocket};
+use ringfence_testkit::{ANY_PORT, LONG, on_every_backend};
 
 #[test]
 fn udp_behaves_as_the_kernels() {
@@ -52,6 +52,60 @@ fn udp_behaves_as_the_kernels() {
             Ok(())
         })
         .await;
+    });
+}
+
+#[test]
+fn a_shared_port_refuses_a_second_server_and_spreads_the_senders() {
+    on_every_backend(async || {
+        with_pool(async |pool| {
+            let port = SharedUdpPort::bind(ANY_PORT)?;
+            let (address, eager) = (port.local_addr(), UdpOptions::new().reuse_address(true));
+            let is_taken = || {
+                let second = eager.clone().reuse_port(true).bind_shared(address);
+                [kind(second), kind(UdpSocket::bind(address))] == [Some(ErrorKind::AddrInUse); 2]
+            };
+            assert!(is_taken());
+            UdpSocket::bind(ANY_PORT)?.send_to("early", address).await?;
+            let first = port.socket()?;
+            assert_eq!(&*first.recv(pool, 8).await?.buf, b"early");
+            let sockets = [first, port.socket()?];
+            assert!(is_taken());
+            for _ in 0..64 {
+                UdpSocket::bind(ANY_PORT)?.send_to("ping", address).await?;
+            }
+            for socket in sockets {
+                assert_eq!(&*timeout(LONG, socket.recv(pool, 8)).await?.buf, b"ping");
+            }
+            UdpSocket::bind(address).map(drop)
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_host_serves_a_shared_port_on_all_its_cores() {
+    let serve = || {
+        let port = SharedUdpPort::bind(([0; 4], 53).into())?;
+        let served = ringfence::Cores::new().run(async |s| -> io::Result<()> {
+            let (socket, core) = (port.socket()?, ringfence::core_index().unwrap());
+            loop {
+                let (_, sender) = socket.recv_from(s.pool(), 8).await?;
+                socket.send_to([core as u8], sender).await?;
+            }
+        });
+        Ok(served.map(drop)?)
+    };
+    sim::run(0..8, async || {
+        let address = (sim::host("a").cores(3).start_blocking(serve).address(), 53).into();
+        sleep(SECOND).await.unwrap();
+        let mut cores = BTreeSet::new();
+        for _ in 0..64 {
+            let socket = UdpSocket::bind(([0; 4], 0).into()).unwrap();
+            socket.send_to("who", address).await.unwrap();
+            cores.insert(with_pool(async |pool| Ok(socket.recv(pool, 1).await?.buf[0])).await);
+        }
+        assert_eq!(cores, [0, 1, 2].into());
     });
 }
 

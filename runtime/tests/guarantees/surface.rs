@@ -191,6 +191,7 @@ fn what_belongs_to_a_core_stays_there_and_errors_and_settings_travel() {
     assert_travels!(false: UdpSocket, UnixStream, UnixListener, UnixDatagram, Datagram<'_>);
     assert_travels!(false: Descriptor, DatagramSocket, PipeReader, PipeWriter);
     assert_travels!(true: File, OpenOptions, TcpOptions, UdpOptions, Credentials, Address, Interest);
+    assert_travels!(true: ringfence_net::SharedUdpPort);
     assert_travels!(true: Cancelled, ScopeError<io::Error>, Failure<io::Error>, ringfence::Report);
     assert_travels!(true: CancelHandle, Builder, ScopeBuilder, SharedPort, ringfence::io::Parts);
     let _: fn(ScopeError<io::Error>) -> Box<dyn std::error::Error + Send + Sync> = From::from;

@@ -18,13 +18,17 @@ pub(in crate::driver) struct Socket {
     is_open: Cell<bool>,
 }
 
+fn protocol_of(kind: Type) -> Protocol {
+    if kind == Type::STREAM { Protocol::Tcp } else { Protocol::Udp }
+}
+
 impl Socket {
     pub(super) fn new(world: &Rc<World>, id: SocketId) -> Socket {
         Socket { world: world.clone(), id, is_open: Cell::new(true) }
     }
 
     pub(super) fn open(thread: &Thread, domain: Domain, kind: Type) -> io::Result<Socket> {
-        let protocol = if kind == Type::STREAM { Protocol::Tcp } else { Protocol::Udp };
+        let protocol = protocol_of(kind);
         if ![Domain::IPV4, Domain::IPV6].contains(&domain) {
             let message = "the simulator has TCP and UDP sockets only: test this on a real driver";
             return Err(io::Error::new(io::ErrorKind::Unsupported, message));
@@ -134,8 +138,8 @@ impl Drop for Socket {
 
 impl Thread {
     /// The socket that `fd` stands in for.
-    pub(crate) fn exchange(&self, fd: &OwnedFd) -> Option<SharedFd> {
-        let id = self.world.network.borrow_mut().exchange(fd, self.host())?;
+    pub(crate) fn exchange(&self, fd: &OwnedFd, kind: Type) -> Option<SharedFd> {
+        let id = self.world.network.borrow_mut().exchange(fd, self.host(), protocol_of(kind))?;
         Some(SharedFd::simulated(Socket::new(&self.world, id)))
     }
 }

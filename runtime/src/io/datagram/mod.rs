@@ -5,7 +5,7 @@ mod udp;
 
 use super::{Address, Descriptor, Interest};
 use crate::buf::{Buf, Pool};
-use crate::context::Core;
+use crate::context::{Core, simulation};
 use crate::driver::SharedFd;
 use crate::driver::datagram::Sender;
 use ahead::Ahead;
@@ -83,6 +83,9 @@ impl DatagramSocket {
     /// # Errors
     /// `InvalidInput` for a stream socket.
     pub fn from_fd(fd: OwnedFd) -> io::Result<DatagramSocket> {
+        if let Some(handle) = simulation::exchange(&fd, Type::DGRAM) {
+            return Ok(DatagramSocket::of(Descriptor::of(handle), true));
+        }
         if SockRef::from(&fd).r#type()? == Type::STREAM {
             let message = "a stream socket has no datagrams: use a stream type for it";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
@@ -116,6 +119,14 @@ impl DatagramSocket {
     #[must_use]
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.descriptor.handle.fd().ok()
+    }
+
+    /// Another descriptor for this socket, as for handing it to another core. Datagrams that were
+    /// [received ahead](Self::receive_ahead) stay here.
+    ///
+    /// In the simulator it is a stand-in, of use only to [`from_fd`](Self::from_fd) on the same host.
+    pub fn try_clone_fd(&self) -> io::Result<OwnedFd> {
+        self.descriptor.handle.duplicate()
     }
 
     /// `SO_REUSEPORT`: whether other sockets that ask for it may bind the same port.

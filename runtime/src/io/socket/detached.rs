@@ -3,6 +3,7 @@
 use super::Socket;
 use crate::context::simulation;
 use crate::driver::SharedFd;
+use socket2::Type;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::{fmt, io};
@@ -30,7 +31,8 @@ impl DetachedSocket {
     /// The socket again, with all that it had received and not yet given out.
     #[must_use]
     pub fn attach(self) -> Socket {
-        let handle = simulation::exchange(&self.fd).unwrap_or_else(|| SharedFd::new(self.fd));
+        let handle =
+            simulation::exchange(&self.fd, Type::STREAM).unwrap_or_else(|| SharedFd::new(self.fd));
         handle.sent.set(self.sent);
         let socket = Socket::new(handle);
         socket.unread(&self.unread);

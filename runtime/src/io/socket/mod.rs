@@ -102,7 +102,7 @@ impl Socket {
     /// If `fd` is not a stream socket: use a [`DatagramSocket`](super::DatagramSocket) or a
     /// [`Descriptor`](super::Descriptor) for that.
     pub fn from_fd(fd: OwnedFd) -> io::Result<Socket> {
-        if let Some(handle) = simulation::exchange(&fd) {
+        if let Some(handle) = simulation::exchange(&fd, Type::STREAM) {
             return Ok(Socket::new(handle));
         }
         Core::require_real("descriptors")?;

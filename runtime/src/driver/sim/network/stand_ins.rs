@@ -1,7 +1,7 @@
 //! Real descriptors that stand for simulated sockets, so that those can move between cores as real
 //! ones do. A stand-in is the reading end of a pipe, whose other end shows when it has been dropped.
 
-use super::{Network, SocketId};
+use super::{Network, Protocol, SocketId};
 use crate::driver::sim::HostId;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::fstat;
@@ -35,10 +35,12 @@ impl Network {
         &mut self,
         fd: &OwnedFd,
         host: HostId,
+        protocol: Protocol,
     ) -> Option<SocketId> {
         let status = fstat(fd).ok().filter(|it| it.st_mode & libc::S_IFMT == libc::S_IFIFO)?;
         let id = *self.stand_ins.sockets.get(&status.st_ino)?;
-        let endpoint = self.sockets.get_mut(&id).filter(|endpoint| endpoint.host == host)?;
+        let endpoint =
+            self.sockets.get_mut(&id).filter(|it| it.host == host && it.protocol == protocol)?;
         let holding = &mut self.stand_ins.holding;
         let was_holding = holding.extract_if(.., |(inode, _)| *inode == status.st_ino).count() > 0;
         endpoint.handles += u32::from(!was_holding);

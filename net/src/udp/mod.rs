@@ -1,5 +1,9 @@
 //! UDP over IPv4 and IPv6.
 
+mod shared;
+
+pub use shared::SharedUdpPort;
+
 use crate::bind::bind_first;
 use crate::datagram::datagram_calls;
 use crate::resolve::lookup;
@@ -245,7 +249,8 @@ impl UdpOptions {
         Self { reuse_address: reuse, ..self }
     }
 
-    /// `SO_REUSEPORT`: lets each core bind a socket to one port. The kernel spreads the senders.
+    /// `SO_REUSEPORT`: lets any program of the same user bind the port too, and spreads the senders
+    /// between them. For the cores of one program, use a [`SharedUdpPort`].
     pub fn reuse_port(self, reuse: bool) -> Self {
         Self { reuse_port: reuse, ..self }
     }
@@ -296,6 +301,12 @@ impl UdpOptions {
         self.reuse_port.then(|| socket.set_reuse_port(true)).transpose()?;
         socket.bind(&addr.into())?;
         Ok(UdpSocket { socket })
+    }
+
+    /// Like [`SharedUdpPort::bind`], with these options on every socket. The port is claimed alone,
+    /// so `reuse_address` and `reuse_port` do not apply.
+    pub fn bind_shared(&self, addr: SocketAddr) -> io::Result<SharedUdpPort> {
+        SharedUdpPort::new(self.clone(), addr)
     }
 
     fn apply(&self, set: &SockRef<'_>, addr: SocketAddr) -> io::Result<()> {
