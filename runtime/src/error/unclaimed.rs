@@ -12,6 +12,7 @@
 use super::Panic;
 use crate::error::{Hook, Report, ReportKind};
 use std::cell::Cell;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{mem, thread};
@@ -89,6 +90,10 @@ pub(crate) struct Origin {
     /// Somebody has looked at the failure, or it has been reported.
     is_known: Arc<AtomicBool>,
 }
+
+// The hook is only ever called, and the runtime goes on calling it after any panic.
+impl UnwindSafe for Origin {}
+impl RefUnwindSafe for Origin {}
 
 impl Origin {
     pub(crate) fn new(path: Vec<&'static str>, hook: Option<Hook>) -> Origin {

@@ -198,6 +198,15 @@ fn what_belongs_to_a_core_stays_there_and_errors_and_settings_travel() {
 }
 
 #[test]
+fn errors_can_cross_catch_unwind_if_their_contents_can() {
+    use ringfence::{Incomplete, QuorumError};
+    use std::panic::{RefUnwindSafe, UnwindSafe};
+    type Errors =
+        (ScopeError<String>, Failure<String>, Incomplete<(), String>, QuorumError<String>);
+    assert_eq!([has!(Errors: UnwindSafe), has!(Errors: RefUnwindSafe)], [true; 2]);
+}
+
+#[test]
 fn sync_stays_on_its_core_and_remote_travels_if_its_messages_do() {
     use ringfence::{remote, sync};
     use std::{cell::Cell, rc::Rc};
