@@ -3,7 +3,7 @@
 use super::{Lock, ToWake};
 use crate::error::Cancelled;
 use crate::task::cancellable;
-use std::collections::BTreeMap;
+use crate::util::{Line, Ticket};
 use std::future::poll_fn;
 use std::mem;
 use std::task::{Poll, Waker};
@@ -18,26 +18,21 @@ pub(super) enum Position {
     Back,
 }
 
-impl Position {
-    /// The ticket of the `number`th waiter. The lowest is served first.
-    fn ticket(self, number: u64) -> u64 {
-        match self {
-            Position::Front => number,
-            Position::Top => (1 << 63) - number,
-            Position::Back => (1 << 63) + number,
-        }
-    }
-}
-
 /// Permits that are given back go straight to the first waiter once they are enough for it. So no
 /// newcomer can snatch them, and a waiter that is not being polled holds up its own permits only.
 #[derive(Default)]
 pub(crate) struct FairPermits {
     free: usize,
     closed: bool,
-    waits: u64,
-    /// How many each waiter wants. A ticket that is no longer here has been granted them.
-    waiting: BTreeMap<u64, (usize, Waker)>,
+    waiting: Line<Waiter>,
+    /// The last in line of those who joined at the [front](Position::Front).
+    last_at_front: Option<Ticket>,
+}
+
+struct Waiter {
+    wanted: usize,
+    /// `None` once it has stepped out of line, with its permits or because they are closed.
+    waker: Option<Waker>,
 }
 
 impl FairPermits {
@@ -56,7 +51,7 @@ impl FairPermits {
 
     #[inline]
     pub(crate) fn try_take(&mut self, count: usize) -> bool {
-        let can_take = !self.closed && self.free >= count && self.waiting.is_empty();
+        let can_take = !self.closed && self.free >= count && self.waiting.first().is_none();
         if can_take {
             self.free -= count;
         }
@@ -66,17 +61,27 @@ impl FairPermits {
     #[inline]
     pub(crate) fn give(&mut self, count: usize, to_wake: &mut ToWake) {
         self.free = self.free.saturating_add(count);
-        while let Some(first) = self.waiting.first_entry().filter(|it| it.get().0 <= self.free) {
-            let (wanted, waker) = first.remove();
-            self.free -= wanted;
-            to_wake.push(waker);
+        while let Some(first) = self.waiting.first()
+            && let Some(left) = self.free.checked_sub(self.waiting.value(first).wanted)
+        {
+            self.free = left;
+            self.call(first, to_wake);
         }
     }
 
     /// Refuses everybody from now on, those who wait included.
     pub(crate) fn close(&mut self, to_wake: &mut ToWake) {
         self.closed = true;
-        mem::take(&mut self.waiting).into_values().for_each(|(_, waker)| to_wake.push(waker));
+        while let Some(first) = self.waiting.first() {
+            self.call(first, to_wake);
+        }
+    }
+
+    #[inline]
+    fn call(&mut self, first: Ticket, to_wake: &mut ToWake) {
+        self.last_at_front.take_if(|last| *last == first);
+        self.waiting.step_out(first);
+        to_wake.push(self.waiting.value(first).waker.take().expect("it was in line"));
     }
 
     /// Gives true with `count` permits, and false if it is closed. Otherwise it queues `waker`, if
@@ -85,31 +90,44 @@ impl FairPermits {
     fn poll_take(
         &mut self,
         count: usize,
-        ticket: &mut Option<u64>,
+        ticket: &mut Option<Ticket>,
         waker: &mut Option<Waker>,
         position: impl FnOnce() -> Position,
     ) -> Poll<bool> {
-        let granted = match ticket {
-            Some(ticket) => !self.waiting.contains_key(ticket),
-            None => self.try_take(count),
-        };
-        if granted || self.closed {
-            *ticket = None;
-            return Poll::Ready(!self.closed);
-        }
-        if let Some(new) = waker.take() {
-            self.waits += 1;
-            let ticket = *ticket.get_or_insert_with(|| position().ticket(self.waits));
-            *waker = self.waiting.insert(ticket, (count, new)).map(|(_, old)| old);
+        match *ticket {
+            None if self.try_take(count) || self.closed => return Poll::Ready(!self.closed),
+            None if waker.is_some() => {
+                *ticket = Some(self.join(position(), Waiter { wanted: count, waker: waker.take() }));
+            }
+            Some(own) if self.waiting.value(own).waker.is_none() => {
+                self.waiting.remove(own);
+                *ticket = None;
+                return Poll::Ready(!self.closed);
+            }
+            Some(own) if waker.is_some() => mem::swap(&mut self.waiting.value(own).waker, waker),
+            None | Some(_) => {}
         }
         Poll::Pending
     }
 
+    #[inline]
+    fn join(&mut self, position: Position, waiter: Waiter) -> Ticket {
+        let ahead = if position == Position::Back { self.waiting.last() } else { self.last_at_front };
+        let ticket = self.waiting.insert(ahead, waiter);
+        if position == Position::Front {
+            self.last_at_front = Some(ticket);
+        }
+        ticket
+    }
+
     /// Gives up a ticket, and passes on its permits if it had them. Returns its waker, to drop.
-    fn leave(&mut self, count: usize, ticket: u64, to_wake: &mut ToWake) -> Option<Waker> {
-        let waker = self.waiting.remove(&ticket).map(|(_, waker)| waker);
+    fn leave(&mut self, ticket: Ticket, to_wake: &mut ToWake) -> Option<Waker> {
+        if self.last_at_front == Some(ticket) {
+            self.last_at_front = self.waiting.ahead_of(ticket);
+        }
+        let Waiter { wanted, waker } = self.waiting.remove(ticket);
         // Those behind a waiter that wanted many may be content with what is free.
-        self.give(if waker.is_none() && !self.closed { count } else { 0 }, to_wake);
+        self.give(if waker.is_none() && !self.closed { wanted } else { 0 }, to_wake);
         waker
     }
 }
@@ -136,9 +154,9 @@ pub(super) fn with_permits<S, U>(
     mut position: impl FnMut() -> Position,
     mut spend: impl FnMut(&mut S, &mut ToWake) -> U,
 ) -> impl Future<Output = Result<Option<U>, Cancelled>> {
-    let mut place = Place { state, permits, count, ticket: None };
+    let mut place = Place { state, permits, ticket: None };
     let turn = poll_fn(move |cx| {
-        let Place { state, permits, ticket, .. } = &mut place;
+        let Place { state, permits, ticket } = &mut place;
         let mut poll = |mut waker| {
             state.update(|state, to_wake| {
                 let taken = permits(state).poll_take(count, ticket, &mut waker, &mut position);
@@ -158,8 +176,7 @@ pub(super) fn with_permits<S, U>(
 struct Place<'a, S, L: Lock<S>> {
     state: &'a L,
     permits: fn(&mut S) -> &mut FairPermits,
-    count: usize,
-    ticket: Option<u64>,
+    ticket: Option<Ticket>,
 }
 
 impl<S, L: Lock<S>> Drop for Place<'_, S, L> {
@@ -167,7 +184,7 @@ impl<S, L: Lock<S>> Drop for Place<'_, S, L> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
             self.state
-                .update(|state, to_wake| (self.permits)(state).leave(self.count, ticket, to_wake));
+                .update(|state, to_wake| (self.permits)(state).leave(ticket, to_wake));
         }
     }
 }

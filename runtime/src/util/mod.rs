@@ -3,6 +3,7 @@
 pub(crate) mod affinity;
 mod fork;
 pub(crate) mod futex;
+mod line;
 mod local;
 mod lock;
 mod on_drop;
@@ -10,6 +11,7 @@ mod waitlist;
 
 pub(crate) use fork::Process;
 pub use local::Local;
+pub(crate) use line::{Line, Ticket};
 pub(crate) use lock::lock;
 pub(crate) use on_drop::OnDrop;
 pub(crate) use waitlist::WaitList;

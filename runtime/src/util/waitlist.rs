@@ -1,8 +1,9 @@
 //! A first-come, first-served queue of wakers.
 
+use super::{Line, Ticket};
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
 use std::future::poll_fn;
+use std::iter;
 use std::task::{Poll, Waker};
 
 /// Waiters in order of arrival. Only a waiter removes its own [`Place`], and the first wakes its
@@ -11,12 +12,12 @@ use std::task::{Poll, Waker};
 pub(crate) struct WaitList(OnceCell<Box<Places>>);
 
 /// Boxed at first use, since every socket has two lists and few ever need one.
-type Places = RefCell<BTreeMap<u64, Option<Waker>>>;
+type Places = RefCell<Line<Option<Waker>>>;
 
 impl WaitList {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.get().is_none_or(|places| places.borrow().is_empty())
+        self.0.get().is_none_or(|places| places.borrow().first().is_none())
     }
 
     fn places(&self) -> &Places {
@@ -25,9 +26,8 @@ impl WaitList {
 
     pub(crate) fn join(&self) -> Place<'_> {
         let mut places = self.places().borrow_mut();
-        let ticket = places.last_key_value().map_or(0, |(last, _)| last + 1);
-        places.insert(ticket, None);
-        Place { list: self, ticket }
+        let last = places.last();
+        Place { list: self, ticket: places.insert(last, None) }
     }
 
     /// Joins at the first poll, and waits until `ready` holds.
@@ -50,7 +50,13 @@ impl WaitList {
 #[inline(never)]
 fn wake(places: &Places, count: usize) {
     let mut borrowed = places.borrow_mut();
-    let mut wakers = borrowed.values_mut().take(count).filter_map(Option::take);
+    let mut next = borrowed.first();
+    let each = iter::from_fn(|| {
+        let ticket = next?;
+        next = borrowed.behind(ticket);
+        Some(borrowed.value(ticket).take())
+    });
+    let mut wakers = each.take(count).flatten();
     let (first, rest) = (wakers.next(), wakers.collect::<Vec<_>>());
     drop(borrowed);
     first.into_iter().chain(rest).for_each(Waker::wake);
@@ -59,7 +65,7 @@ fn wake(places: &Places, count: usize) {
 /// One waiter's place in a [`WaitList`].
 pub(crate) struct Place<'a> {
     list: &'a WaitList,
-    ticket: u64,
+    ticket: Ticket,
 }
 
 impl Place<'_> {
@@ -76,20 +82,20 @@ impl Place<'_> {
     }
 
     pub(crate) fn is_first(&self) -> bool {
-        self.list.places().borrow().keys().next() == Some(&self.ticket)
+        self.list.places().borrow().first() == Some(self.ticket)
     }
 
     pub(crate) fn register(&self, waker: &Waker) {
         // Cloning and dropping a waker run user code, so both stay outside the borrow.
-        let waker = Some(waker.clone());
-        let _previous = self.list.places().borrow_mut().insert(self.ticket, waker);
+        let waker = waker.clone();
+        let _previous = self.list.places().borrow_mut().value(self.ticket).replace(waker);
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let was_first = self.is_first();
-        let _waker = self.list.places().borrow_mut().remove(&self.ticket);
+        let _waker = self.list.places().borrow_mut().remove(self.ticket);
         if was_first {
             self.list.wake_first();
         }
