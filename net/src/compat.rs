@@ -73,7 +73,27 @@ impl Adapter {
         self.stream.poll_flush(cx)
     }
 
+    /// Adds what has arrived to `buf`, shows it to `note`, and returns how much that was.
+    #[cfg(feature = "hyper")]
+    #[expect(unsafe_code, reason = "hyper lends its buffer in no other way")]
+    #[inline]
+    pub(crate) fn poll_read_into(
+        &mut self,
+        cx: &mut Context<'_>,
+        buf: &mut hyper::rt::ReadBufCursor<'_>,
+        note: impl FnOnce(&[u8]),
+    ) -> Poll<io::Result<usize>> {
+        // SAFETY: the stream writes only initialised bytes.
+        let bytes = ready!(self.stream.poll_read(cx, unsafe { buf.as_mut() }))?;
+        note(bytes);
+        let count = bytes.len();
+        // SAFETY: those bytes are the start of the room.
+        unsafe { buf.advance(count) };
+        Poll::Ready(Ok(count))
+    }
+
     /// Gives `copy` at most `room` bytes, and returns how many that was.
+    #[cfg(any(feature = "tokio-io", feature = "futures-io"))]
     #[inline]
     fn poll_copy(
         &mut self,
@@ -213,7 +233,7 @@ mod for_hyper {
             cx: &mut Context<'_>,
             mut buf: ReadBufCursor<'_>,
         ) -> Poll<io::Result<()>> {
-            self.poll_copy(cx, buf.remaining(), |bytes| buf.put_slice(bytes)).map_ok(drop)
+            self.poll_read_into(cx, &mut buf, |_| ()).map_ok(drop)
         }
     }
 

@@ -1,8 +1,9 @@
-//! Sending from memory that is only lent, which the kernel must be done with when the call returns.
+//! Sending and receiving with memory that is only lent, which the kernel must be done with when the call returns.
 
 use super::SharedFd;
 use socket2::SockRef;
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 
 impl SharedFd {
     /// Sends what the kernel takes of `parts` now. Gives a count or a negated error number, or `None`
@@ -17,17 +18,26 @@ impl SharedFd {
             }
             SockRef::from(&self.fd()?).send_vectored_with_flags(parts, flags)
         };
-        match send() {
-            Ok(0) => None,
-            Ok(count) => {
-                self.sent.update(|sent| sent + count as u64);
-                // Linux keeps a count within `i32`.
-                Some(count as i32)
-            }
-            Err(error) => match error.kind() {
-                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => None,
-                _ => Some(-error.raw_os_error().unwrap_or(libc::EIO)),
-            },
-        }
+        let sent = send().inspect(|&count| self.sent.update(|sent| sent + count as u64));
+        result_of(sent).filter(|&result| result != 0)
+    }
+
+    /// Receives what has come on a real stream. Gives how many bytes of `room` the kernel wrote, which is 0
+    /// at the end, or a negated error number, or `None` if nothing has come.
+    pub(crate) fn receive_at_once(&self, room: &mut [MaybeUninit<u8>]) -> Option<i32> {
+        result_of(
+            self.fd().and_then(|fd| SockRef::from(&fd).recv_with_flags(room, libc::MSG_DONTWAIT)),
+        )
+    }
+}
+
+fn result_of(outcome: io::Result<usize>) -> Option<i32> {
+    match outcome {
+        // Linux keeps a count within `i32`.
+        Ok(count) => Some(count as i32),
+        Err(error) => match error.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => None,
+            _ => Some(-error.raw_os_error().unwrap_or(libc::EIO)),
+        },
     }
 }

@@ -225,6 +225,9 @@ impl Link {
         buf: &mut ReadBufCursor<'_>,
         note: impl Fn(&[u8]),
     ) -> Poll<io::Result<usize>> {
+        if let Some(Stream::Plain(adapter)) = &mut *self.stream.borrow_mut() {
+            return adapter.poll_read_into(cx, buf, note);
+        }
         let mut read = |buf: &mut ReadBufCursor<'_>| {
             self.poll_read(cx, |bytes| {
                 let bytes = &bytes[..bytes.len().min(buf.remaining())];

@@ -3,10 +3,12 @@
 //! A receive is in `recv.rs`, and takes from `queue.rs`. A send is in `send.rs`. The kernel's answers
 //! to both arrive in `shared.rs`.
 
+mod boxed_wait;
 mod detached;
 mod poll_stream;
 mod progress;
 mod queue;
+mod reader;
 mod recv;
 mod relay;
 mod send;

@@ -1,8 +1,9 @@
 //! A stream socket with poll-style calls, which the I/O traits of other crates are built on.
 
 use super::Socket;
+use super::boxed_wait::BoxedWait;
 use super::progress::{StallTimer, progress_timeout};
-use super::recv::next_event;
+use super::reader::Reader;
 use super::shared::Shared;
 use crate::context::Core;
 use crate::context::op::Op;
@@ -15,8 +16,8 @@ use crate::tree::{Kind, Notify, Work};
 use std::fmt;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -41,8 +42,6 @@ const LARGE_WRITE: usize = 20 * 1024;
 /// task that waits only for it is dropped, and nothing is lost by that.
 pub struct PollStream {
     reader: Reader,
-    /// What has been taken from the socket and not consumed. Never empty.
-    unread: Option<Chunk>,
     output: Output,
     socket: Socket,
 }
@@ -66,7 +65,7 @@ impl PollStream {
         };
         let (linger, scope) = (Duration::from_secs(5), scope.clone());
         let output = Output { writer, linger, socket: socket.0.clone(), scope };
-        PollStream { reader: Reader::default(), unread: None, output, socket }
+        PollStream { reader: Reader::default(), output, socket }
     }
 
     /// After a drop, how long the scope waits for a peer that acknowledges nothing. The default is
@@ -91,7 +90,8 @@ impl PollStream {
     /// Ties it to another scope, even if its own has been cancelled. No received byte is lost. A
     /// write that has yet to go out stays with the old scope.
     pub fn move_to(&mut self, scope: &Spawner) {
-        (self.reader, self.output.writer.boxed_wait) = Default::default();
+        self.reader.stop_waiting();
+        self.output.writer.boxed_wait = BoxedWait::default();
         self.output.scope = scope.clone();
     }
 
@@ -99,7 +99,7 @@ impl PollStream {
     /// yet to go out fares as at a drop.
     #[must_use]
     pub fn into_socket(self) -> Socket {
-        self.unread.iter().for_each(|unread| self.socket.unread(unread));
+        self.socket.unread(self.reader.unread());
         self.socket
     }
 
@@ -107,24 +107,35 @@ impl PollStream {
     /// once the peer has finished sending.
     #[inline]
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
-        let PollStream { reader, unread, output: Output { socket, scope, .. }, .. } = self;
+        let PollStream { reader, output: Output { socket, scope, .. }, .. } = self;
         ready!(scope.enter(|| {
             ready!(socket.core().admit(cx))?;
-            if unread.is_none() {
-                *unread = ready!(reader.poll_next(socket, cx))?;
-            }
-            Poll::Ready(io::Result::Ok(()))
+            reader.poll_receive(socket, cx, &mut [])
         })?)?;
-        Poll::Ready(Ok(unread.as_deref().unwrap_or_default()))
+        Poll::Ready(Ok(reader.unread()))
     }
 
     /// Marks `count` of the bytes from [`poll_fill`](Self::poll_fill) as read.
     #[inline]
     pub fn consume(&mut self, count: usize) {
-        match &mut self.unread {
-            Some(unread) if count < unread.len() => unread.advance(count),
-            unread => *unread = None,
-        }
+        self.reader.consume(count);
+    }
+
+    /// Waits for bytes, writes them to the start of `room`, and returns that part of it. It is empty
+    /// once the peer has finished sending, or if `room` is.
+    ///
+    /// While the peer sends in bulk, the kernel writes straight to a `room` of 16 KiB or more.
+    #[inline]
+    pub fn poll_read<'a>(
+        &mut self,
+        cx: &mut Context<'_>,
+        room: &'a mut [MaybeUninit<u8>],
+    ) -> Poll<io::Result<&'a [u8]>> {
+        let PollStream { reader, output: Output { socket, scope, .. }, .. } = self;
+        scope.enter(|| {
+            ready!(socket.core().admit(cx))?;
+            reader.poll_read(socket, cx, room)
+        })?
     }
 
     /// Accepts the start of `parts`, and returns how much that is.
@@ -221,69 +232,6 @@ impl fmt::Debug for PollStream {
             .field("socket", &self.socket)
             .field("scope", &self.output.scope)
             .finish_non_exhaustive()
-    }
-}
-
-/// A rare wait that stands before the usual path, and so is boxed.
-#[derive(Default)]
-struct BoxedWait(Option<Pin<Box<Wait>>>);
-
-type Wait = dyn Future<Output = Result<(), Cancelled>>;
-
-impl BoxedWait {
-    fn take(&mut self, wait: impl Future<Output = Result<(), Cancelled>> + 'static) {
-        self.0 = Some(Box::pin(wait));
-    }
-
-    #[inline]
-    fn is_taken(&self) -> bool {
-        self.0.is_some()
-    }
-
-    #[inline]
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
-        let Some(wait) = &mut self.0 else { return Poll::Ready(Ok(())) };
-        let ended = ready!(wait.as_mut().poll(cx));
-        self.0 = None;
-        Poll::Ready(ended)
-    }
-}
-
-/// Holds the socket's receive between reads, so that a read costs no change to the tree.
-#[derive(Default)]
-struct Reader {
-    op: Option<Op>,
-    boxed_wait: BoxedWait,
-}
-
-impl Reader {
-    /// The next bytes, or `None` at the end of the stream. The caller has been admitted.
-    #[inline]
-    fn poll_next(
-        &mut self,
-        socket: &Rc<Shared>,
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<Option<Chunk>>> {
-        let inbound = &socket.inbound;
-        while inbound.queue.borrow().is_empty() {
-            if self.boxed_wait.is_taken() {
-                ready!(self.boxed_wait.poll(cx))?;
-            } else if let Some(op) = &self.op {
-                ready!(op.poll_end(cx));
-                let checked = op.check();
-                self.op = None;
-                checked?;
-            } else {
-                match socket.hold_inbound(cx, |socket| Request::Recv { socket, private: None }) {
-                    Ok(op) => self.op = Some(op),
-                    Err(other) => {
-                        let socket = socket.clone();
-                        self.boxed_wait.take(async move { next_event(&socket, other).await });
-                    }
-                }
-            }
-        }
-        Poll::Ready(inbound.queue.borrow_mut().pop_bytes())
     }
 }
 

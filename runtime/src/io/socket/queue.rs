@@ -162,6 +162,11 @@ impl Inbound {
         self.ended(result, accepted.map(|accepted| Arrival::Connection(Box::new(accepted))));
     }
 
+    /// For a wait for readiness, which brings nothing.
+    pub(super) fn wait_ended(&self, result: i32) {
+        self.ended(result, None);
+    }
+
     fn ended(&self, result: i32, on_success: Option<Arrival>) {
         self.op.set(None);
         let arrival = if result < 0 {

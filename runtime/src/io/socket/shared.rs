@@ -64,7 +64,8 @@ impl Sink for Shared {
             }
             Request::Recv { .. } => self.inbound.recv_ended(result),
             Request::Accept { peer, .. } => self.inbound.accept_ended(peer.accepted, result),
-            Request::Connect { .. } | Request::Ready { .. } | Request::File(_) => {
+            Request::Ready { .. } => self.inbound.wait_ended(result),
+            Request::Connect { .. } | Request::File(_) => {
                 unreachable!("those have sinks of their own")
             }
         }
