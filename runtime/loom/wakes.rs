@@ -97,6 +97,6 @@ fn wakes_past_the_limit_are_not_lost() {
 }
 
 #[test]
-fn more_messages_than_one_collection_takes_all_arrive() {
+fn other_messages_past_the_limit_all_arrive() {
     check(&[WAKE_LIMIT + 1], cancel);
 }

@@ -93,6 +93,9 @@ impl Builder {
 
     /// Keeps looking for completions for this long before going to sleep (at most 1 s; none by
     /// default). Tens of microseconds cut the latency of a lightly loaded core, and cost that CPU.
+    ///
+    /// Without it, a core spins only between messages from other threads, for at most 40 µs, and only
+    /// while they come so soon that sleeping would cost more CPU.
     pub fn spin(mut self, duration: Duration) -> Self {
         self.spin = duration;
         self
@@ -194,6 +197,7 @@ impl Builder {
                 .transpose()?,
             core,
             spin,
+            mail_watch: Default::default(),
             core_observer: None,
         };
         runtime.core_observer = self

@@ -2,6 +2,7 @@
 
 mod builder;
 mod cores;
+mod mail_watch;
 mod selection;
 #[cfg(feature = "sim")]
 mod simulated;
@@ -21,6 +22,7 @@ use crate::error::{Panic, ReportKind};
 use crate::observe::CoreObserver;
 use crate::tree::{Tree, Waiting};
 use crate::util::OnDrop;
+use mail_watch::MailWatch;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
@@ -41,6 +43,7 @@ use std::{fmt, io};
 pub struct Runtime {
     core: Rc<Core>,
     spin: Duration,
+    mail_watch: MailWatch,
     core_observer: Option<Rc<CoreObserver>>,
     #[cfg(feature = "tokio")]
     host: Option<Box<tokio::Host>>,
@@ -197,6 +200,9 @@ impl Runtime {
         if let Some(host) = &self.host {
             host.turn(core, self.has_work());
             return self.drive_or_panic(Some(Duration::ZERO));
+        }
+        if !self.has_work() {
+            self.mail_watch.before_sleep(core);
         }
         let timeout = match (self.has_work(), core.with_tree(Tree::next_wake)) {
             (false, alarm) if core.inbox_receiver().try_sleep() => {

@@ -1,6 +1,5 @@
 //! A bounded queue between any threads.
 
-use std::iter;
 use std::sync::{Arc, Mutex};
 
 crate::sync::channel_ends!("remote", Arc, Mutex, "remote send", "remote recv");
@@ -13,11 +12,7 @@ impl<T> Receiver<T> {
     /// As for [`recv`](Self::recv).
     pub async fn recv_all(&self, batch: &mut Vec<T>) -> Result<usize, Cancelled> {
         let before = batch.len();
-        let drain = |queue: &mut Queue<T>, to_wake: &mut _| {
-            batch.reserve(queue.len());
-            batch.push(queue.pop(to_wake));
-            batch.extend(iter::from_fn(|| queue.try_pop(to_wake)));
-        };
+        let drain = |queue: &mut Queue<T>, to_wake: &mut _| queue.pop_all(batch, to_wake);
         with_permit("remote recv", &*self.0, |queue| &mut queue.messages, drain).await?;
         Ok(batch.len() - before)
     }

@@ -97,7 +97,8 @@ impl FairPermits {
         match *ticket {
             None if self.try_take(count) || self.closed => return Poll::Ready(!self.closed),
             None if waker.is_some() => {
-                *ticket = Some(self.join(position(), Waiter { wanted: count, waker: waker.take() }));
+                *ticket =
+                    Some(self.join(position(), Waiter { wanted: count, waker: waker.take() }));
             }
             Some(own) if self.waiting.value(own).waker.is_none() => {
                 self.waiting.remove(own);
@@ -112,7 +113,8 @@ impl FairPermits {
 
     #[inline]
     fn join(&mut self, position: Position, waiter: Waiter) -> Ticket {
-        let ahead = if position == Position::Back { self.waiting.last() } else { self.last_at_front };
+        let ahead =
+            if position == Position::Back { self.waiting.last() } else { self.last_at_front };
         let ticket = self.waiting.insert(ahead, waiter);
         if position == Position::Front {
             self.last_at_front = Some(ticket);
@@ -183,8 +185,7 @@ impl<S, L: Lock<S>> Drop for Place<'_, S, L> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.state
-                .update(|state, to_wake| (self.permits)(state).leave(ticket, to_wake));
+            self.state.update(|state, to_wake| (self.permits)(state).leave(ticket, to_wake));
         }
     }
 }

@@ -57,6 +57,15 @@ impl<T> Queue<T> {
         message
     }
 
+    /// Needs a permit of `messages`. It also takes all the others that no waiter is owed.
+    pub(crate) fn pop_all(&mut self, batch: &mut Vec<T>, to_wake: &mut ToWake) {
+        let others = self.messages.free();
+        let count = 1 + if self.messages.try_take(others) { others } else { 0 };
+        batch.extend(self.items.drain(..count));
+        self.room.give(count, to_wake);
+        self.close_if_drained(to_wake);
+    }
+
     pub(crate) fn try_pop(&mut self, to_wake: &mut ToWake) -> Option<T> {
         self.messages.try_take(1).then(|| self.pop(to_wake))
     }
