@@ -107,9 +107,9 @@ pub(crate) fn heap_chunk(len: usize) -> io::Result<Chunk> {
 /// The same, starting at a page and at a multiple of `alignment`.
 pub(crate) fn aligned_chunk(len: usize, alignment: usize) -> io::Result<Chunk> {
     let alignment = alignment.max(Alignment::USUAL);
-    let (padded, arena) =
-        (len.saturating_add(alignment), Core::current().driver().padded_arena().clone());
-    let mut chunk = if padded <= arena.block_size() { arena.take() } else { heap_chunk(padded)? };
+    let padded = len.saturating_add(alignment);
+    let block = Core::current().driver().padded_block(padded);
+    let mut chunk = block.map_or_else(|| heap_chunk(padded), Ok)?;
     chunk.skip(chunk.as_ptr().addr().wrapping_neg() & (alignment - 1));
     Ok(chunk)
 }

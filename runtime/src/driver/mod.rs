@@ -150,6 +150,11 @@ trait Backend: Any {
         false
     }
 
+    /// A block of this size for direct I/O, if it has one that makes its calls cheaper.
+    fn registered_block(&mut self, _size: usize) -> Option<Chunk> {
+        None
+    }
+
     /// The descriptor that becomes readable when it has completions, if it has one.
     #[cfg(feature = "tokio")]
     fn descriptor(&self) -> Option<std::os::fd::RawFd> {
@@ -246,8 +251,10 @@ impl Dispatcher {
         &self.arena
     }
 
-    pub(crate) fn padded_arena(&self) -> &Rc<Arena> {
-        &self.padded_arena
+    /// A block for direct I/O, if one has room for `len` bytes.
+    pub(crate) fn padded_block(&mut self, len: usize) -> Option<Chunk> {
+        let size = Some(self.padded_arena.block_size()).filter(|&size| len <= size)?;
+        Some(self.backend.registered_block(size).unwrap_or_else(|| self.padded_arena.take()))
     }
 
     pub(crate) fn clock(&self) -> &Clock {

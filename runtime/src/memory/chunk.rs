@@ -37,10 +37,29 @@ impl Arena {
     /// An empty chunk with a whole block to itself.
     #[inline]
     pub(crate) fn take(self: &Rc<Self>) -> Chunk {
-        let cached = self.cache.borrow_mut().pop();
-        let fresh =
-            || Block::new(Storage::Vec(Vec::with_capacity(self.block_size)), Rc::downgrade(self));
-        Chunk { block: cached.unwrap_or_else(fresh), start: 0, end: 0 }
+        self.take_cached().unwrap_or_else(|| self.new_block(None))
+    }
+
+    #[inline]
+    pub(crate) fn take_cached(&self) -> Option<Chunk> {
+        Some(Chunk { block: self.cache.borrow_mut().pop()?, start: 0, end: 0 })
+    }
+
+    /// A new block, which keeps `number` for as long as it lives.
+    pub(crate) fn numbered_block(self: &Rc<Self>, number: u16) -> Chunk {
+        self.new_block(Some(number))
+    }
+
+    /// The number of the block of `chunk`, if it got one from this arena.
+    #[inline]
+    pub(crate) fn number_of(self: &Rc<Self>, chunk: &Chunk) -> Option<u16> {
+        chunk.block.number.filter(|_| chunk.block.home.as_ptr() == Rc::as_ptr(self))
+    }
+
+    fn new_block(self: &Rc<Self>, number: Option<u16>) -> Chunk {
+        let storage = Storage::Vec(Vec::with_capacity(self.block_size));
+        let block = Block { storage, home: Rc::downgrade(self), number, charge: Cell::new(None) };
+        Chunk { block: Rc::new(block), start: 0, end: 0 }
     }
 }
 
@@ -52,13 +71,15 @@ enum Storage {
 struct Block {
     storage: Storage,
     home: Weak<Arena>,
+    number: Option<u16>,
     /// The pool that this block counts against, while a user holds it.
     charge: Cell<Option<Rc<PoolAccount>>>,
 }
 
 impl Block {
-    fn new(storage: Storage, home: Weak<Arena>) -> Rc<Block> {
-        Rc::new(Block { storage, home, charge: Cell::new(None) })
+    /// One that belongs to no arena.
+    fn new(storage: Storage) -> Rc<Block> {
+        Rc::new(Block { storage, home: Weak::new(), number: None, charge: Cell::new(None) })
     }
 }
 
@@ -193,13 +214,13 @@ impl Deref for Chunk {
 
 impl From<Vec<u8>> for Chunk {
     fn from(vec: Vec<u8>) -> Chunk {
-        Chunk { start: 0, end: vec.len(), block: Block::new(Storage::Vec(vec), Weak::new()) }
+        Chunk { start: 0, end: vec.len(), block: Block::new(Storage::Vec(vec)) }
     }
 }
 
 impl From<Bytes> for Chunk {
     fn from(bytes: Bytes) -> Chunk {
-        Chunk { start: 0, end: bytes.len(), block: Block::new(Storage::Bytes(bytes), Weak::new()) }
+        Chunk { start: 0, end: bytes.len(), block: Block::new(Storage::Bytes(bytes)) }
     }
 }
 

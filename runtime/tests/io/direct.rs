@@ -111,3 +111,28 @@ fn a_file_system_without_direct_io_says_so() {
         Ok(())
     });
 }
+
+#[test]
+fn more_direct_calls_at_once_than_there_are_registered_blocks_are_all_exact() {
+    with_direct_file(async |file, _, pool| {
+        let bytes = patterned(200 * 4096);
+        for is_writing in [true, false] {
+            let calls = ringfence::scope("calls").fail_fast(async |s| {
+                for (page, offset) in bytes.chunks(4096).zip((0..).step_by(4096)) {
+                    s.spawn("call", async move {
+                        if !is_writing {
+                            assert!(*file.read_exact_at(pool, 4096, offset).await? == *page);
+                            return Ok(());
+                        }
+                        let mut aligned = pool.alloc_aligned(4096).await?;
+                        assert_eq!(aligned.append(page), 4096);
+                        file.write_all_at(aligned, offset).await
+                    });
+                }
+                io::Result::Ok(())
+            });
+            calls.await?;
+        }
+        Ok(bytes)
+    });
+}

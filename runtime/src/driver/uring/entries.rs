@@ -1,6 +1,7 @@
 //! Each request as a submission entry, and what its completion leaves in it.
 
 use super::buffers::GROUP;
+use super::registered::RegisteredBlocks;
 use super::setup::Features;
 use crate::driver::file::{FileCall, OpenFile};
 use crate::driver::table::Table;
@@ -24,7 +25,11 @@ fn clamp(len: usize) -> u32 {
 }
 
 #[inline]
-pub(super) fn prepare(request: &mut Request, features: &Features) -> squeue::Entry {
+pub(super) fn prepare(
+    request: &mut Request,
+    features: &Features,
+    registered: &RegisteredBlocks,
+) -> squeue::Entry {
     match request {
         Request::Accept { .. } => unreachable!("an accept waits in epoll"),
         Request::Connect { socket, address } => {
@@ -59,21 +64,25 @@ pub(super) fn prepare(request: &mut Request, features: &Features) -> squeue::Ent
         Request::Ready { handle, events } => {
             opcode::PollAdd::new(Fd(handle.raw()), *events as u32).build()
         }
-        Request::File(call) => prepare_file(call),
+        Request::File(call) => prepare_file(call, registered),
     }
 }
 
-fn prepare_file(call: &mut FileCall) -> squeue::Entry {
+fn prepare_file(call: &mut FileCall, registered: &RegisteredBlocks) -> squeue::Entry {
     match call {
         FileCall::Open { path, flags, mode, .. } => {
             opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr()).flags(*flags).mode(*mode).build()
         }
         FileCall::Read { file, offset, into, len, avoids_worker } => {
-            let room = &mut into.spare()[..*len];
-            opcode::Read::new(Fd(file.raw()), room.as_mut_ptr().cast(), clamp(room.len()))
-                .offset(*offset)
-                .rw_flags(if *avoids_worker { libc::RWF_NOWAIT } else { 0 })
-                .build()
+            let (fd, room) = (Fd(file.raw()), into.spare()[..*len].as_mut_ptr().cast());
+            let (len, flags) = (clamp(*len), if *avoids_worker { libc::RWF_NOWAIT } else { 0 });
+            match registered.index_of(into) {
+                Some(index) => opcode::ReadFixed::new(fd, room, len, index)
+                    .offset(*offset)
+                    .rw_flags(flags)
+                    .build(),
+                None => opcode::Read::new(fd, room, len).offset(*offset).rw_flags(flags).build(),
+            }
         }
         FileCall::Write { file, offset, bytes: Payload::Many(parts) } => {
             let vectors = parts.vectors();
@@ -82,9 +91,13 @@ fn prepare_file(call: &mut FileCall) -> squeue::Entry {
                 .build()
         }
         FileCall::Write { file, offset, bytes: Payload::One(bytes) } => {
-            opcode::Write::new(Fd(file.raw()), bytes.as_ptr(), clamp(bytes.len()))
-                .offset(*offset)
-                .build()
+            let (fd, start, len) = (Fd(file.raw()), bytes.as_ptr(), clamp(bytes.len()));
+            match registered.index_of(bytes) {
+                Some(index) => {
+                    opcode::WriteFixed::new(fd, start, len, index).offset(*offset).build()
+                }
+                None => opcode::Write::new(fd, start, len).offset(*offset).build(),
+            }
         }
         FileCall::Sync { file, data_only } => {
             let flags = if *data_only { FsyncFlags::DATASYNC } else { FsyncFlags::empty() };

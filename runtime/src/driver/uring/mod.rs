@@ -6,6 +6,7 @@ mod buffers;
 mod entries;
 mod files;
 mod refusal;
+mod registered;
 mod setup;
 
 use super::epoll::Epoll;
@@ -13,11 +14,12 @@ use super::file::FileCall;
 use super::request::RingRoute;
 use super::table::Table;
 use super::{Backend, Config, OpId, Request};
-use crate::memory::Arena;
+use crate::memory::{Arena, Chunk};
 use buffers::BufferRing;
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use nix::sys::eventfd::EventFd;
+use registered::RegisteredBlocks;
 use setup::Features;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
@@ -48,6 +50,7 @@ pub(super) struct Uring {
     // Declared before `buffers`, so that it closes first.
     ring: IoUring,
     buffers: BufferRing,
+    registered: RegisteredBlocks,
     features: Features,
     doorbell: Arc<EventFd>,
     doorbell_armed: bool,
@@ -79,6 +82,8 @@ impl Uring {
         Ok(Uring {
             ring,
             buffers,
+            // The rest is left for rings, this process's and others'.
+            registered: RegisteredBlocks::Unneeded { budget: setup::locked_share(config) / 8 },
             features,
             doorbell,
             doorbell_armed: false,
@@ -131,7 +136,7 @@ impl Uring {
 
     #[inline(never)]
     fn start_on_file(&mut self, id: OpId, request: &mut Request) -> bool {
-        let pair = files::linked(id, entries::prepare(request, &self.features));
+        let pair = files::linked(id, entries::prepare(request, &self.features, &self.registered));
         // SAFETY: as in `start`. The follower points to nothing.
         let pushed = unsafe { self.ring.submission().push_multiple(&pair) }.is_ok();
         self.overflows += u64::from(!pushed);
@@ -217,7 +222,9 @@ impl Backend for Uring {
         let entry = match request.ring_route() {
             RingRoute::Epoll => return self.start_in_epoll(id, table),
             RingRoute::Linked => return self.start_on_file(id, request),
-            RingRoute::Plain => entries::prepare(request, &self.features).user_data(id.to_bits()),
+            RingRoute::Plain => {
+                entries::prepare(request, &self.features, &self.registered).user_data(id.to_bits())
+            }
         };
         // SAFETY: the entry points only into the request's heap parts and at its descriptor, which
         // the table holds until the final completion (rules 1 to 3).
@@ -282,6 +289,10 @@ impl Backend for Uring {
 
     fn runs_file_call(&self, call: &FileCall) -> bool {
         files::is_for_the_ring(call)
+    }
+
+    fn registered_block(&mut self, size: usize) -> Option<Chunk> {
+        self.registered.take(&self.ring, size)
     }
 
     fn overflows(&self) -> u64 {

@@ -22,10 +22,8 @@ pub(super) fn ring(config: &Config) -> io::Result<IoUring> {
         // A call on a file takes two entries.
         builder.setup_cqsize(completions.max(2)).build(submissions.max(2))
     };
-    let largest = config.queues.unwrap_or_else(|| {
-        let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(u64::MAX, |(soft, _)| soft);
-        fitting(limit as usize / config.runtimes, config.buffers, page_size())
-    });
+    let largest =
+        config.queues.unwrap_or_else(|| fitting(locked_share(config), config.buffers, page_size()));
     let mut ring = patiently(|| build(largest));
     for smaller in shrinking(largest).skip(1) {
         if lacks_memory(&ring) {
@@ -33,6 +31,12 @@ pub(super) fn ring(config: &Config) -> io::Result<IoUring> {
         }
     }
     ring
+}
+
+/// A runtime's share of `RLIMIT_MEMLOCK`, in bytes.
+pub(super) fn locked_share(config: &Config) -> usize {
+    let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(u64::MAX, |(soft, _)| soft);
+    limit as usize / config.runtimes
 }
 
 /// `largest`, and then ever smaller queues that are still worth having.
