@@ -19,7 +19,6 @@ use shards::{Router, Shard};
 use std::io;
 use std::num::NonZeroU32;
 use std::process::ExitCode;
-use std::rc::Rc;
 use std::sync::{LazyLock, Mutex};
 
 #[derive(Parser)]
@@ -47,10 +46,10 @@ fn serve(flags: &Flags) -> io::Result<Stopped> {
         LazyLock::new(|| Mutex::new(Shard::all(ringfence::core_count().unwrap(), room)));
     flags.server.start()?.serve_with(async |acceptor, service| {
         let (shard, routes) = unclaimed.lock().unwrap().pop().unwrap();
-        let home = Rc::new(shard);
+        let home = shard.number;
         // Not a background child: other cores' connections need it after this core's have ended.
         // It ends when every core has dropped its routes.
-        service.spawn("shard", home.clone().serve());
+        service.spawn("shard", shard.serve());
         let (router, idle) = (Router { routes, home }, flags.server.idle_timeout);
         let cache = Service { router, spares: Spares::default(), idle };
         acceptor.serve(async |stream, connection| cache.serve(stream, connection).await).await

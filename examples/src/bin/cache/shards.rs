@@ -1,13 +1,14 @@
-//! Taking operations to the cores that own their keys, in batches.
+//! Taking operations to the shards that hold their keys, in batches.
+//!
+//! A trip to another core costs more than most lanes' work, so a core works on any shard that is free.
+//! It never waits for another core's shard: if that is busy, the lane goes to its owner.
 
 use crate::lane::Lane;
 use crate::store::{Action, Operation, Store};
 use ringfence::remote::{self, OneshotSender, Receiver, Sender};
 use smallvec::SmallVec;
-use std::cell::RefCell;
 use std::hash::{BuildHasher, Hasher, RandomState};
-use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{io, mem};
 
 /// How many lanes may queue for a shard before connections wait.
@@ -15,10 +16,20 @@ const QUEUE: usize = 1024;
 
 type Visit = (Lane, OneshotSender<Lane>);
 
-/// One core's store. Connections of that core use it directly, and those of others send it lanes.
+/// Aligned, so that work on one store does not take the next one's lock from another core's cache.
+#[repr(align(64))]
+struct SharedStore(Mutex<Store>);
+
+impl SharedStore {
+    fn work(&self, lane: &mut Lane) {
+        lane.work(&mut self.0.lock().expect("no operation panics"));
+    }
+}
+
+/// One core's part: it works on the lanes that found its store busy.
 pub(crate) struct Shard {
-    number: usize,
-    store: RefCell<Store>,
+    pub(crate) number: usize,
+    stores: Arc<[SharedStore]>,
     visits: Receiver<Visit>,
 }
 
@@ -27,18 +38,21 @@ impl Shard {
     pub(crate) fn all(count: usize, room: u64) -> Vec<(Shard, Routes)> {
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..count).map(|_| remote::channel(QUEUE)).unzip();
-        let routes = Routes { shards: senders.into(), hasher: RandomState::new() };
-        let store = || RefCell::new(Store::new(room / count as u64));
-        let shard = |(number, visits)| (Shard { number, store: store(), visits }, routes.clone());
+        let store = |_| SharedStore(Mutex::new(Store::new(room / count as u64)));
+        let stores: Arc<[_]> = (0..count).map(store).collect();
+        let routes =
+            Routes { shards: senders.into(), stores: stores.clone(), hasher: RandomState::new() };
+        let shard =
+            |(number, visits)| (Shard { number, stores: stores.clone(), visits }, routes.clone());
         receivers.into_iter().enumerate().map(shard).collect()
     }
 
     /// Serves the other cores, until all the routes are gone.
-    pub(crate) async fn serve(self: Rc<Self>) -> io::Result<()> {
+    pub(crate) async fn serve(self) -> io::Result<()> {
         let mut visits = Vec::new();
         while self.visits.recv_all(&mut visits).await? > 0 {
             for (mut lane, back) in visits.drain(..) {
-                lane.work(&mut self.store.borrow_mut());
+                self.stores[self.number].work(&mut lane);
                 // The connection may have been cancelled.
                 let _ = back.send(lane);
             }
@@ -51,13 +65,14 @@ impl Shard {
 #[derive(Clone)]
 pub(crate) struct Routes {
     shards: Arc<[Sender<Visit>]>,
+    stores: Arc<[SharedStore]>,
     hasher: RandomState,
 }
 
 /// Takes the operations of one core's connections to their shards. Each applies its part in order.
 pub(crate) struct Router {
     pub(crate) routes: Routes,
-    pub(crate) home: Rc<Shard>,
+    pub(crate) home: usize,
 }
 
 impl Router {
@@ -83,18 +98,18 @@ impl Router {
         shard
     }
 
-    /// Has every lane worked that needs it, so that the shards work side by side.
+    /// Has every lane worked that needs it.
     pub(crate) async fn visit_shards(&self, lanes: &mut [Lane]) -> io::Result<()> {
         let mut away = SmallVec::<[_; 4]>::new();
-        for (number, lane) in lanes.iter_mut().enumerate() {
-            if number != self.home.number && lane.needs_work() {
+        for (number, lane) in lanes.iter_mut().enumerate().filter(|(_, lane)| lane.needs_work()) {
+            let store = &self.routes.stores[number];
+            if number == self.home {
+                store.work(lane);
+            } else if store.0.try_lock().map(|mut store| lane.work(&mut store)).is_err() {
                 let (back, returned) = remote::oneshot();
                 self.routes.shards[number].send((mem::take(lane), back)).await?;
                 away.push((number, returned));
             }
-        }
-        if lanes[self.home.number].needs_work() {
-            lanes[self.home.number].work(&mut self.home.store.borrow_mut());
         }
         for (number, returned) in &mut away {
             lanes[*number] =
