@@ -142,3 +142,23 @@ fn queued_children_that_were_cancelled_do_not_pile_up_and_the_rest_keep_their_or
         assert_eq!(log.events(), ["first", "second", "third"]);
     });
 }
+
+#[test]
+fn waiting_in_line_allocates_nothing() {
+    on_virtual_clock(async || {
+        let one = ringfence::sync::Mutex::new(());
+        let count = allocations(async || {
+            let waiting = scope("waiting").fail_fast(async |s| {
+                for _ in 0..40 {
+                    s.spawn("waiter", async {
+                        let _held = one.lock().await?;
+                        Ok(yield_now().await?)
+                    });
+                }
+                Ok(())
+            });
+            waiting.await.map_err(ringfence::ScopeError::into_cause)
+        });
+        assert_eq!(count.await, 0);
+    });
+}
