@@ -50,7 +50,9 @@ SECTIONS = {
     "https": Section("axum over TLS", partial(web.routes, "https"), ("web",)),
     "static": Section("A file over HTTP beside nginx", web.static, ("web",)),
     "http-idle": Section("Memory per idle HTTP/1.1 connection", web.idle, ("web",)),
-    "churn": Section("Short connections", connections.churn, ("load", "echo", "on-tokio", "web")),
+    "churn": Section(
+        "Short connections", connections.churn, ("load", "echo", "bare", "on-tokio", "web")
+    ),
     "skew": Section("Heavy clients on one of two cores", connections.skew, ("load", "web")),
     "hello": Section("axum `/hello`", services.hello, ("load", "on-tokio", "gateway")),
     "udp": Section("UDP echo", udp.run, ("load", "udp-ringfence", "udp-peers")),

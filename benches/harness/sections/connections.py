@@ -9,7 +9,10 @@ from ..bench import Bench
 from ..process import LOAD_CPU, SERVER_CPU, Child, Sample, free_address, serve
 
 CHURN = {
-    "64 B echo": ("", {"ringfence": "echo --cores 1", "tokio": "on-tokio echo"}),
+    "64 B echo": (
+        "",
+        {"ringfence": "echo --cores 1", "bare ring": "bare echo", "tokio": "on-tokio echo"},
+    ),
     "`/hello`": ("--get /hello", {"ringfence": "web ringfence", "tokio": "web tokio"}),
 }
 SKEW = {
