@@ -14,7 +14,7 @@ pub struct Metrics {
     pub stats: Stats,
     /// By the name of the scope. Timeouts go by `timeout`, `within` and `idle_timeout`.
     pub scopes: BTreeMap<&'static str, ScopeMetrics>,
-    /// The time from the start of a shutdown until this core had joined.
+    /// The longest that a scope of this core took to join, once it was cancelled for a shutdown.
     pub shutdown_join: Option<Duration>,
 }
 
