@@ -3,6 +3,9 @@
 //! Each case is a program with a hole, and two ways to fill it: one compiles, so the other fails
 //! for the reason that is meant. Only error codes and key phrases are compared.
 
+// The plain compiler cannot use a library that was built for a sanitizer.
+#![cfg(not(ringfence_sanitize))]
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
