@@ -9,7 +9,7 @@ use ringfence_net::TcpStream;
 use ringfence_testkit::*;
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, Write};
 use std::pin::pin;
 
 const LARGE: usize = 64 * 1024;
@@ -167,8 +167,6 @@ fn a_cancellation_stops_the_wait_for_readiness() {
 fn a_peer_that_never_pauses_leaves_turns_for_other_tasks() {
     on_real_backends(async || {
         let (mut client, server) = pair_with_std().await;
-        let flood =
-            std::thread::spawn(move || io::Write::write_all(&mut client, &vec![1; 32 << 20]));
         let since_turn = Cell::new(0);
         let service = scope("service").fail_fast(async |s| -> io::Result<_> {
             s.spawn_background::<()>("other", async {
@@ -178,16 +176,43 @@ fn a_peer_that_never_pauses_leaves_turns_for_other_tasks() {
                 }
             });
             let (mut stream, mut most) = (PollStream::new(server.into(), &s.spawner()), 0);
-            while let count @ 1.. = read(&mut stream, LARGE / 2).await?.len() {
-                since_turn.update(|bytes| bytes + count);
+            client.write_all(&[1; LARGE])?;
+            for _ in 0..300 {
+                // What is read is replaced at once, so the socket is never empty.
+                let bytes = read(&mut stream, LARGE / 4).await?;
+                client.write_all(&bytes)?;
+                since_turn.update(|count| count + bytes.len());
                 most = most.max(since_turn.get());
-                // Or the reader would keep up, and wait for that reason.
-                std::thread::sleep(std::time::Duration::from_micros(20));
             }
             Ok(most)
         });
         let most = service.await.unwrap();
-        assert!(most <= 24 * LARGE, "{most} bytes");
-        flood.join().unwrap().unwrap();
+        assert!(most <= 8 * LARGE, "{most} bytes");
+    });
+}
+
+#[test]
+#[cfg(feature = "tokio")]
+fn a_reset_that_a_waiting_send_has_met_is_no_clean_end() {
+    // The ring of a core that hosts tokio retries a send at the end of any system call.
+    with_real_backends(|builder| {
+        run(&builder.tokio(true), async {
+            let service = scope("service").fail_fast(async |s| -> io::Result<_> {
+                let (client, server) = narrow_pair().await;
+                let mut stream = PollStream::new(server.into(), &s.spawner());
+                pass(&client, &mut stream, 4 * LARGE).await?;
+                let part = [io::IoSlice::new(&[1; 1000])];
+                while within(SHORT * 10, poll_fn(|cx| stream.poll_write(cx, &part))).await.is_ok() {
+                }
+                client.send_all(patterned(LARGE / 2)).await?;
+                read(&mut stream, 1).await?;
+                client.as_ref().reset_on_drop();
+                drop(client);
+                while !read(&mut stream, LARGE / 4).await?.is_empty() {}
+                Ok(())
+            });
+            let error = service.await.unwrap_err().into_cause();
+            assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
+        });
     });
 }

@@ -1,7 +1,7 @@
 //! The receiving side of a [`PollStream`](super::PollStream).
 //!
 //! Small messages come through the socket's receive, which costs no system call of its own. For large
-//! ones that is the dearer way: each turn fills buffers for every connection, which leave the
+//! ones that is the more costly way: each turn fills buffers for every connection, which leave the
 //! processor's cache before they are copied out. So while a peer sends in bulk, the reader waits for
 //! readiness instead, and then receives in its own poll, into the memory that is about to be used.
 
@@ -161,6 +161,11 @@ impl Reader {
     fn receive_into(&mut self, socket: &Shared, room: &mut [MaybeUninit<u8>]) -> usize {
         let count = match socket.handle.receive_at_once(room) {
             Some(count @ 1..) => count as usize,
+            // The kernel tells of a reset once, and the send may have had that. A request ends after it.
+            Some(0) if socket.outbound.sending.get() => {
+                self.patience = 0;
+                0
+            }
             ending => {
                 ending.into_iter().for_each(|result| socket.inbound.recv_ended(result));
                 0
