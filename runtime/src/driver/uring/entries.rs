@@ -74,9 +74,9 @@ fn prepare_file(call: &mut FileCall, registered: &RegisteredBlocks) -> squeue::E
             opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr()).flags(*flags).mode(*mode).build()
         }
         FileCall::Read { file, offset, into, len, avoids_worker } => {
-            let (fd, room) = (Fd(file.raw()), into.spare()[..*len].as_mut_ptr().cast());
+            let (fd, room) = (Fd(file.raw()), into.spare()[..*len].as_mut_ptr().cast::<u8>());
             let (len, flags) = (clamp(*len), if *avoids_worker { libc::RWF_NOWAIT } else { 0 });
-            match registered.index_of(into) {
+            match registered.index_of(into, room) {
                 Some(index) => opcode::ReadFixed::new(fd, room, len, index)
                     .offset(*offset)
                     .rw_flags(flags)
@@ -92,7 +92,7 @@ fn prepare_file(call: &mut FileCall, registered: &RegisteredBlocks) -> squeue::E
         }
         FileCall::Write { file, offset, bytes: Payload::One(bytes) } => {
             let (fd, start, len) = (Fd(file.raw()), bytes.as_ptr(), clamp(bytes.len()));
-            match registered.index_of(bytes) {
+            match registered.index_of(bytes, start) {
                 Some(index) => {
                     opcode::WriteFixed::new(fd, start, len, index).offset(*offset).build()
                 }
