@@ -9,8 +9,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 /// How many segments of a path tell routes apart.
 const SEGMENTS: usize = 3;
 
-/// How many names are told apart at one place in a path, and at all places together. Further ones count
-/// as ids, which is what they most often are.
+/// How many names are told apart at one place in a path, and at all places past the first segment
+/// together. Further ones count as ids, which is what they most often are.
 const MOST_SIBLINGS: usize = 32;
 const MOST_NAMES: usize = 512;
 
@@ -57,15 +57,15 @@ struct Place {
 impl Routes {
     pub(super) fn limit_of(&self, Route(names): Route) -> AdaptiveLimit {
         let (root, count) = &mut *self.0.borrow_mut();
-        let end = names.into_iter().fold(root, |Place { next, .. }, name| {
+        let end = names.into_iter().enumerate().fold(root, |Place { next, .. }, (depth, name)| {
             let find = |name| next.iter().position(|(known, _)| *known == name);
-            let is_full = next.len() >= MOST_SIBLINGS || *count >= MOST_NAMES;
+            let is_full = next.len() >= MOST_SIBLINGS || (depth > 1 && *count >= MOST_NAMES);
             let (name, known) = match find(name) {
                 None if is_full => (ID, find(ID)),
                 known => (name, known),
             };
             let at = known.unwrap_or_else(|| {
-                *count += usize::from(name > END);
+                *count += usize::from(depth > 1 && name > END);
                 next.push((name, Place::default()));
                 next.len() - 1
             });
@@ -123,5 +123,12 @@ mod tests {
         let mut pick = || &words[random.usize(..words.len())];
         let paths = (0..50_000).map(|_| format!("/{}/{}/{}", pick(), pick(), pick()));
         assert!(limits_after(&Routes::default(), paths) <= 2 * MOST_NAMES);
+    }
+
+    #[test]
+    fn a_new_first_segment_has_its_own_limit_when_the_names_are_used_up() {
+        let routes = Routes::default();
+        let before = limits_after(&routes, (0..900).map(|n| format!("/files/{}.d/{n}.gz", n / 30)));
+        assert_eq!(limits_after(&routes, ["/orders", "/search"]), before + 2);
     }
 }
