@@ -94,8 +94,8 @@ impl Builder {
     /// Keeps looking for completions for this long before going to sleep (at most 1 s; none by
     /// default). Tens of microseconds cut the latency of a lightly loaded core, and cost that CPU.
     ///
-    /// Without it, a core spins only between messages from other threads, for at most 40 µs, and only
-    /// while they come so soon that sleeping would cost more CPU.
+    /// Without it, a core spins only between messages from other threads, for at most 40 µs. It tries
+    /// that once in 1,000 sleeps, and goes on only while they come so soon that sleeping would cost more CPU.
     pub fn spin(mut self, duration: Duration) -> Self {
         self.spin = duration;
         self

@@ -117,7 +117,8 @@ mod tests {
                     line.step_out(outside[outside.len() - 1].0);
                 }
                 _ => {
-                    let leaving = outside.pop().or_else(|| (at < model.len()).then(|| model.remove(at)));
+                    let leaving =
+                        outside.pop().or_else(|| (at < model.len()).then(|| model.remove(at)));
                     leaving.into_iter().for_each(|(it, value)| assert_eq!(line.remove(it), value));
                 }
             }

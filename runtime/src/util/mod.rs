@@ -10,8 +10,8 @@ mod on_drop;
 mod waitlist;
 
 pub(crate) use fork::Process;
-pub use local::Local;
 pub(crate) use line::{Line, Ticket};
+pub use local::Local;
 pub(crate) use lock::lock;
 pub(crate) use on_drop::OnDrop;
 pub(crate) use waitlist::WaitList;
