@@ -2,12 +2,10 @@
 
 use ringfence::io::PollStream;
 use ringfence::observe::{Observer, stats};
-use ringfence::task::yield_now;
 use ringfence::time::within;
 use ringfence::{CancelHandle, Cancelled, Spawner, scope};
 use ringfence_net::TcpStream;
 use ringfence_testkit::*;
-use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::{self, Write};
 use std::pin::pin;
@@ -164,30 +162,25 @@ fn a_cancellation_stops_the_wait_for_readiness() {
 }
 
 #[test]
-fn a_peer_that_never_pauses_leaves_turns_for_other_tasks() {
+fn a_peer_that_never_pauses_is_read_only_256_kib_at_a_time() {
     on_real_backends(async || {
         let (mut client, server) = pair_with_std().await;
-        let since_turn = Cell::new(0);
         let service = scope("service").fail_fast(async |s| -> io::Result<_> {
-            s.spawn_background::<()>("other", async {
-                loop {
-                    since_turn.set(0);
-                    yield_now().await?;
-                }
-            });
-            let (mut stream, mut most) = (PollStream::new(server.into(), &s.spawner()), 0);
+            let mut stream = PollStream::new(server.into(), &s.spawner());
+            let (mut since_wait, mut most) = (0, 0);
             client.write_all(&[1; LARGE])?;
             for _ in 0..300 {
                 // What is read is replaced at once, so the socket is never empty.
-                let bytes = read(&mut stream, LARGE / 4).await?;
+                let mut polls = 0;
+                let bytes = counting_polls(&mut polls, read(&mut stream, LARGE / 4)).await?;
                 client.write_all(&bytes)?;
-                since_turn.update(|count| count + bytes.len());
-                most = most.max(since_turn.get());
+                since_wait = bytes.len() + if polls == 1 { since_wait } else { 0 };
+                most = most.max(since_wait);
             }
             Ok(most)
         });
         let most = service.await.unwrap();
-        assert!(most <= 8 * LARGE, "{most} bytes");
+        assert!(most <= 4 * LARGE, "{most} bytes");
     });
 }
 
