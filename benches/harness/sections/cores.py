@@ -61,7 +61,7 @@ def cache(bench: Bench) -> None:
     for depth, count, limit in ((1, 10_000, 0.7), (16, 100_000, 0.5)):
         work = f"SET and GET of 64 B, 50 connections, pipeline {depth}"
         entries = {name: partial(entry, name, depth, count) for name in CACHES}
-        samples = bench.interleave(work, entries, rounds=3, slices=3)
+        samples = bench.interleave(work, entries, rounds=5, slices=3)
         bench.cost_table(work, samples, "redis-server")
         for name, most in (("cache, 1 core", limit), ("cache, 2 cores", 1)):
             ratio = samples.ratio(name, "redis-server", "cpu_ns")

@@ -103,7 +103,7 @@ def routes(scheme: str, bench: Bench) -> None:
         for request in REQUESTS:
             work = f"{protocol}{' over TLS' * (scheme == 'https')}, {request}"
             entries = {name: partial(entry, name, protocol, request) for name in RUNTIMES}
-            samples = bench.interleave(work, entries, rounds=3, slices=4)
+            samples = bench.interleave(work, entries, rounds=7, slices=4)
             ratio = samples.ratio("ringfence", "tokio", "cpu_ns")
             rows.append([work, *(samples.median(name, "cpu_ns") for name in RUNTIMES), ratio])
             bench.report.target(
