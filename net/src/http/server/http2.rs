@@ -4,14 +4,14 @@ use super::MAX_HEAD;
 use super::close::{Close, Ending};
 use super::departure::until_left;
 use super::frames::{ErrorCode, Frames, IGNORED_FRAME, MAX_STREAMS, WINDOW};
+use super::http2_tasks::Streams;
 use super::link::{Input, Link};
 use super::request::Requests;
 use super::stream::writes_are_vectored;
 use crate::http::HttpService;
-use hyper::rt::{Executor, Read, ReadBufCursor, Write};
+use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
-use ringfence::Scope;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
@@ -22,8 +22,9 @@ use std::task::{Context, Poll, ready};
 pub(super) async fn serve<S: HttpService>(requests: &Requests<'_, '_, S>) -> Ending {
     let link = &**requests.link;
     let frames = &**link.frames.get_or_init(|| Box::new(RefCell::new(Frames::new())));
+    let streams = Streams::new(requests.scope, link);
     let mut hyper = pin!(
-        Builder::new(Streams(requests.scope))
+        Builder::new(streams.clone())
             // hyper dates a reply by the real clock, and a new date takes more bytes than a repeated one.
             .auto_date_header(!ringfence::is_simulated())
             .max_header_list_size(MAX_HEAD)
@@ -36,6 +37,9 @@ pub(super) async fn serve<S: HttpService>(requests: &Requests<'_, '_, S>) -> End
     let probe = async || link.try_interject(&IGNORED_FRAME).await;
     let mut departure = pin!(until_left(link, probe));
     poll_fn(|cx| {
+        if !link.is_cancelled.get() && streams.are_worth_waiting_for() {
+            return Poll::Pending;
+        }
         loop {
             if let Poll::Ready(served) = hyper.as_mut().poll(cx) {
                 return Poll::Ready(match served {
@@ -75,20 +79,6 @@ pub(super) fn going_away(frames: &RefCell<Frames>) -> Ending {
     Ending {
         last_words: frames.borrow_mut().take_go_away(ErrorCode::None),
         ..Ending::ok(Close::AfterDelivery)
-    }
-}
-
-/// Runs hyper's task for each stream as a child of the connection's scope.
-#[derive(Clone)]
-struct Streams<'s, 'env>(&'s Scope<'s, 'env, io::Error>);
-
-impl<'s, F: Future + 's> Executor<F> for Streams<'s, '_> {
-    fn execute(&self, stream: F) {
-        // In the background, so that it takes no room from the requests.
-        self.0.spawn_background("stream", async move {
-            stream.await;
-            Ok(())
-        });
     }
 }
 

@@ -19,6 +19,7 @@ mod connection;
 mod http1;
 mod http1_stream;
 mod http2;
+mod http2_tasks;
 #[cfg(feature = "tls")]
 mod tls;
 mod watch;
