@@ -6,7 +6,7 @@ crate::sync::channel_ends!("remote", Arc, Mutex, "remote send", "remote recv");
 
 impl<T> Receiver<T> {
     /// Waits for a message, and appends all that are there to `batch`, under one lock. Returns how
-    /// many, which is 0 only once the senders are gone and the queue is empty.
+    /// many, which is 0 only where [`recv`](Self::recv) would give `None`.
     ///
     /// # Cancellation
     /// As for [`recv`](Self::recv).

@@ -56,12 +56,12 @@ macro_rules! channel_ends {
             /// Queues `message`. It works in a cancelled scope, and needs no runtime.
             ///
             /// # Errors
-            /// [`SendError::Closed`] if every receiver is gone.
+            /// [`SendError::Closed`] if the receivers are gone or closed.
             pub fn send(&self, message: T) -> Result<(), SendError<T>> {
                 self.0.try_send(message)
             }
 
-            /// Whether every receiver is gone.
+            /// Whether every receiver is gone, or one has [closed](Receiver::close) it.
             #[must_use]
             pub fn is_closed(&self) -> bool {
                 self.0.is_closed()
@@ -87,7 +87,7 @@ macro_rules! channel_ends {
             /// Waits for room, and queues `message`.
             ///
             /// # Errors
-            /// [`SendError::Closed`] if every receiver is gone.
+            /// [`SendError::Closed`] if the receivers are gone or closed.
             ///
             /// # Cancellation
             /// If this returns, the message is either queued or in the error. To limit the wait, use
@@ -131,12 +131,12 @@ macro_rules! channel_ends {
             /// and needs no runtime.
             ///
             /// # Errors
-            /// [`SendError::Full`] if there is none, and [`SendError::Closed`] if every receiver is gone.
+            /// [`SendError::Full`] if there is none, and [`SendError::Closed`] if the receivers are gone or closed.
             pub fn try_send(&self, message: T) -> Result<(), SendError<T>> {
                 self.0.update(|queue, to_wake| queue.try_push(message, to_wake))
             }
 
-            /// Waits for room for one message. Gives `None` if every receiver is gone.
+            /// Waits for room for one message. Gives `None` if the receivers are gone or closed.
             ///
             /// # Cancellation
             /// Only the place in the queue is lost.
@@ -146,7 +146,7 @@ macro_rules! channel_ends {
                 with_permit($send, &*self.0, |queue| &mut queue.room, |_, _| Reservation(self))
             }
 
-            /// Whether every receiver is gone.
+            /// Whether every receiver is gone, or one has [closed](Receiver::close) it.
             #[must_use]
             pub fn is_closed(&self) -> bool {
                 self.0.locked().room.is_closed()
@@ -177,7 +177,7 @@ macro_rules! channel_ends {
         pub struct Reservation<'a, T>(&'a Sender<T>);
 
         impl<T> Reservation<'_, T> {
-            /// Queues `message`, unless every receiver has gone meanwhile.
+            /// Queues `message`, unless the receivers have gone or closed meanwhile.
             ///
             /// # Errors
             /// [`SendError::Closed`] if they have.
@@ -203,8 +203,8 @@ macro_rules! channel_ends {
         pub struct Receiver<T>($shared<$lock<Queue<T>>>);
 
         impl<T> Receiver<T> {
-            /// Waits for the next message. Gives `None` once every sender is gone and the queue is
-            /// empty.
+            /// Waits for the next message. Gives `None` once the queue is empty, and every sender is
+            /// gone or it is [closed](Self::close).
             ///
             /// # Cancellation
             /// A message is either returned or left in the queue, also if this future is dropped.
@@ -224,6 +224,21 @@ macro_rules! channel_ends {
             #[must_use]
             pub fn try_recv(&self) -> Option<T> {
                 self.0.update(Queue::try_pop)
+            }
+
+            /// Makes every send fail from now on, those that wait too. What is queued can still be
+            /// received, so a worker can stop without losing a message.
+            ///
+            /// ```
+            #[doc = concat!("let (sender, receiver) = ringfence::", $module, "::channel(8);")]
+            /// sender.try_send("before")?;
+            /// receiver.close();
+            /// assert!(sender.try_send("after").is_err());
+            /// assert_eq!((receiver.try_recv(), receiver.try_recv()), (Some("before"), None));
+            /// # std::io::Result::Ok(())
+            /// ```
+            pub fn close(&self) {
+                self.0.update(Queue::close);
             }
 
             /// How many messages are queued.

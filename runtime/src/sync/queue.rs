@@ -7,9 +7,9 @@ use std::mem;
 /// A message enters and leaves only in a poll that returns, so no dropped future holds one.
 pub(crate) struct Queue<T> {
     items: VecDeque<T>,
-    /// Closed once the receivers are gone.
+    /// Closed once the receivers are gone, or one has closed it.
     pub(crate) room: FairPermits,
-    /// Closed once the senders are gone and the queue is empty. Not sooner: a receiver may yet pass
+    /// Closed once nothing can be sent and the queue is empty. Not sooner: a receiver may yet pass
     /// on the message that it was granted.
     pub(crate) messages: FairPermits,
     pub(crate) senders: usize,
@@ -85,8 +85,13 @@ impl<T> Queue<T> {
         })
     }
 
+    pub(crate) fn close(&mut self, to_wake: &mut ToWake) {
+        self.room.close(to_wake);
+        self.close_if_drained(to_wake);
+    }
+
     fn close_if_drained(&mut self, to_wake: &mut ToWake) {
-        if self.senders == 0 && self.items.is_empty() {
+        if (self.senders == 0 || self.room.is_closed()) && self.items.is_empty() {
             self.messages.close(to_wake);
         }
     }

@@ -11,7 +11,7 @@ use std::{fmt, io};
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SendError<T> {
-    /// Every receiver is gone.
+    /// Every receiver is gone, or one has closed the channel.
     Closed(T),
     /// There was no room. Only `try_send` gives this.
     Full(T),
@@ -52,7 +52,7 @@ impl<T> fmt::Debug for SendError<T> {
 impl<T> fmt::Display for SendError<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Closed(_) => write!(f, "the channel has no receiver left"),
+            Self::Closed(_) => write!(f, "the channel is closed, or has no receiver left"),
             Self::Full(_) => write!(f, "the channel is full"),
             Self::TimedOut(_) => write!(f, "the channel stayed full for too long"),
             Self::Cancelled(_, cancelled) => cancelled.fmt(f),

@@ -217,3 +217,22 @@ fn a_waker_that_panics_at_a_close_leaves_no_other_waiter_asleep() {
         assert_eq!(woken.0.load(Relaxed), 3);
     });
 }
+
+#[test]
+fn closing_refuses_a_waiting_sender_keeps_the_queue_and_ends_a_waiting_receiver() {
+    on_every_backend(async || {
+        let (sender, receiver) = channel(1);
+        sender.try_send(1).unwrap();
+        let mut waiting = pin!(sender.send(2));
+        assert!(poll_once(waiting.as_mut()).await.is_pending());
+        receiver.close();
+        assert!(matches!(waiting.await, Err(SendError::Closed(2))) && sender.is_closed());
+        assert_eq!([receiver.recv().await, receiver.recv().await], [Ok(Some(1)), Ok(None)]);
+
+        let (_sender, receiver) = channel::<()>(1);
+        let mut waiting = pin!(receiver.recv());
+        assert!(poll_once(waiting.as_mut()).await.is_pending());
+        receiver.close();
+        assert_eq!(waiting.await, Ok(None));
+    });
+}
