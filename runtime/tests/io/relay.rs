@@ -1,9 +1,8 @@
 //! `Socket::relay_to`, above all where it changes between copying and splicing.
 
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
-use ringfence::io::Socket;
+use ringfence::io::{Socket, progress_timeout};
 use ringfence::task::yield_now;
-use ringfence::time::timeout;
 use ringfence::{CancelHandle, scope};
 use ringfence_net::{TcpOptions, TcpStream, UnixStream};
 use ringfence_testkit::*;
@@ -324,7 +323,7 @@ fn a_receiver_that_stalls_leaves_the_rest_in_the_kernel() {
                 writer.shutdown(Shutdown::Write).await
             });
             let relay = from.as_ref().relay_to(to.as_ref(), s.pool(), || {});
-            timeout(SHORT * 20, relay).await.unwrap_err();
+            progress_timeout(SHORT * 20, || to.bytes_sent(), relay).await.unwrap_err();
             to.shutdown(Shutdown::Write).await?;
             let sent = recv_to_end(&reader, s.pool()).await?;
             assert!(sent == all[..to.bytes_sent() as usize]);
