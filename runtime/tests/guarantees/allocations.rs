@@ -145,6 +145,9 @@ fn queued_children_that_were_cancelled_do_not_pile_up_and_the_rest_keep_their_or
 
 #[test]
 fn waiting_in_line_allocates_nothing() {
+    if cfg!(ringfence_sanitize) {
+        return skip("under a sanitizer no allocation is used again");
+    }
     on_virtual_clock(async || {
         let one = ringfence::sync::Mutex::new(());
         let count = allocations(async || {
