@@ -67,6 +67,10 @@ async fn outcome(
                 bodies.borrow_mut().push(body);
                 open = act.on(peer).await;
             }
+            // A client that had not yet seen its upload go out asks whether the server has read it.
+            if let Some(peer) = &mut open {
+                peer.read_head().await;
+            }
             pending::<()>().await;
         };
         let call = async {

@@ -13,9 +13,11 @@ pub(super) const DATA: u8 = 0;
 pub(super) const HEADERS: u8 = 1;
 pub(super) const RST_STREAM: u8 = 3;
 pub(super) const SETTINGS: u8 = 4;
+const PING: u8 = 6;
 const GOAWAY: u8 = 7;
 const WINDOW_UPDATE: u8 = 8;
 const END_STREAM: u8 = 1;
+const ACK: u8 = 1;
 const END_HEADERS: u8 = 4;
 
 pub(super) fn is_http2(protocol: Protocol) -> bool {
@@ -88,6 +90,7 @@ impl Peer {
     }
 
     /// Skips to the next frame of this kind, and gives its flags, its stream and its payload.
+    /// It answers the pings among those that it skips.
     pub(super) async fn read_frame(&mut self, kind: u8) -> (u8, u32, Vec<u8>) {
         loop {
             let [a, b, c, found] = self.stream.read_u32().await.unwrap().to_be_bytes();
@@ -97,6 +100,9 @@ impl Peer {
             self.stream.read_exact(&mut payload).await.unwrap();
             if found == kind {
                 return (flags, id, payload);
+            }
+            if found == PING && flags & ACK == 0 {
+                self.write_frame(PING, ACK, 0, &payload).await;
             }
         }
     }
