@@ -82,8 +82,10 @@ fn a_cut_send_refuses_further_sends_and_can_be_resumed() {
     with_each_state(async |file, _, pool| {
         let pair = narrow_pair().await;
         let ours = &pair.0;
+        let mut patience = SHORT / 2;
         while ours.bytes_sent() == 0 {
-            let error = timeout(SHORT, ours.send_file(file, ALL)).await.unwrap_err();
+            patience *= 2;
+            let error = timeout(patience, ours.send_file(file, ALL)).await.unwrap_err();
             assert!(Cancelled::from_io(&error).is_some() && ours.was_interrupted());
         }
         assert_eq!(ours.take_unsent(), None);
